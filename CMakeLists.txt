@@ -1,0 +1,18 @@
+cmake_minimum_required(VERSION 3.22)
+project(powerinfer VERSION 0.1.0 LANGUAGES C CXX)
+
+option(POWERINFER_TESTS "Build the tests" ON)
+option(POWERINFER_WERROR "Treat warnings as errors" OFF)
+set(POWERINFER_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+include(cmake/Settings.cmake)
+include(cmake/Dependencies.cmake)
+include(cmake/Targets.cmake)
+
+add_subdirectory(protocol)
+add_subdirectory(daemon)
+
+if(POWERINFER_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,1 @@
+powerinfer_library(model FOLDERS architectures PUBLIC protocol)
