@@ -10,6 +10,8 @@ include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 
 add_subdirectory(protocol)
+add_subdirectory(client)
+add_subdirectory(plugins/cpu)
 add_subdirectory(daemon)
 
 if(POWERINFER_TESTS)

@@ -1,0 +1,1 @@
+powerinfer_library(client PUBLIC protocol PRIVATE PkgConfig::editline)
