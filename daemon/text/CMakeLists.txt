@@ -1,0 +1,1 @@
+powerinfer_library(text PUBLIC model PRIVATE PkgConfig::pcre2 PkgConfig::utf8proc)

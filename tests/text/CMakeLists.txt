@@ -1,0 +1,1 @@
+powerinfer_test(text_test text)
