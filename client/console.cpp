@@ -1,0 +1,145 @@
+#include "client/console.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "protocol/error.hpp"
+#include "protocol/locations.hpp"
+#include "protocol/utf8.hpp"
+
+namespace powerinfer::client {
+namespace {
+
+bool line_is_open = false;
+bool status_is_shown = false;
+
+bool write_all(int stream, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = write(stream, bytes.data(), bytes.size());
+    if (count >= 0) {
+      bytes.remove_prefix(count);
+    } else if (errno == EAGAIN) {  // Some parents hand down pipes that do not block.
+      pollfd watched{stream, POLLOUT, 0};
+      poll(&watched, 1, -1);
+    } else if (errno != EINTR) {
+      return false;
+    }
+  }
+  return true;
+}
+
+bool streams_are_merged() {
+  struct stat output {};
+  struct stat errors {};
+  return fstat(STDOUT_FILENO, &output) == 0 && fstat(STDERR_FILENO, &errors) == 0 && output.st_dev == errors.st_dev &&
+         output.st_ino == errors.st_ino;
+}
+
+bool continues_character(char byte) { return (byte & 0xC0) == 0x80; }
+std::size_t count_characters(std::string_view text) {
+  return text.size() - std::ranges::count_if(text, continues_character);
+}
+
+}  // namespace
+
+void prepare_console() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDWR);
+  }
+  std::signal(SIGPIPE, SIG_IGN);
+}
+
+std::string terminal_safe(std::string_view text) {
+  const std::string valid = replace_invalid_utf8(text);
+  std::string safe;
+  for (std::size_t at = 0; at < valid.size(); ++at) {
+    const auto byte = static_cast<unsigned char>(valid[at]);
+    if (byte == '\r') continue;
+    if (byte == 0xC2 && static_cast<unsigned char>(valid[at + 1]) < 0xA0) {  // U+0080 to U+009F are controls too.
+      safe += fmt::format("\\u{:04x}", static_cast<unsigned char>(valid[++at]));
+    } else if ((byte < 0x20 && byte != '\n' && byte != '\t') || byte == 0x7F) {
+      safe += fmt::format("\\u{:04x}", byte);
+    } else {
+      safe += valid[at];
+    }
+  }
+  return safe;
+}
+
+bool output_is_terminal() {
+  static const bool kIsTerminal = isatty(STDOUT_FILENO) != 0;
+  return kIsTerminal;
+}
+
+void print(std::string_view text) {
+  if (text.empty()) return;
+  erase_status();
+  if (!write_all(STDOUT_FILENO, output_is_terminal() ? terminal_safe(text) : text)) {
+    if (errno == EPIPE) throw OutputClosed();
+    fail(ErrorKind::kStorageFailed, "cannot write to standard output: {}", errno_text());
+  }
+  line_is_open = text.back() != '\n';
+}
+
+void print_line(std::string_view text) { print(std::string(text) + '\n'); }
+void print_json(const Json& value) { print_line(value.dump()); }
+
+void end_line() {
+  if (line_is_open) print("\n");
+}
+
+void print_table(const Table& rows) {
+  std::vector<std::size_t> widths;
+  for (const auto& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], count_characters(row[i]));
+  }
+  std::string text;
+  for (const auto& row : rows) {
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      text += row[i];
+      if (i + 1 < row.size()) text.append(widths[i] - count_characters(row[i]) + 2, ' ');
+    }
+    text += '\n';
+  }
+  print(text);
+}
+
+void note(std::string_view text) {
+  erase_status();
+  const bool interrupts_answer = line_is_open && streams_are_merged();
+  if (interrupts_answer) line_is_open = false;
+  write_all(STDERR_FILENO, fmt::format("{}pi: {}\n", interrupts_answer ? "\n" : "", terminal_safe(text)));
+}
+
+void show_status(std::string_view text) {
+  const std::size_t columns = status_columns();
+  if (columns == 0) return;
+  std::string line;
+  std::size_t used = 0;
+  for (const char byte : terminal_safe(text)) {
+    if (!continues_character(byte) && ++used >= columns) break;  // A line that wraps could not be replaced.
+    line += byte == '\n' || byte == '\t' ? ' ' : byte;
+  }
+  write_all(STDERR_FILENO, "\r" + line + "\x1b[K");
+  status_is_shown = true;
+}
+
+void erase_status() {
+  if (std::exchange(status_is_shown, false)) write_all(STDERR_FILENO, "\r\x1b[K");
+}
+
+std::size_t status_columns() {
+  constexpr std::size_t kUsualColumns = 80;
+  winsize size{};
+  if (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0 || environment("TERM") == "dumb") return 0;
+  return size.ws_col != 0 ? size.ws_col : kUsualColumns;
+}
+
+}  // namespace powerinfer::client

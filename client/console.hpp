@@ -1,0 +1,41 @@
+#pragma once
+
+#include <exception>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "protocol/json.hpp"
+
+// Everything that pi writes goes through here: answers to standard output, and all else to standard error.
+namespace powerinfer::client {
+
+// Nobody reads standard output any more, as after `| head`.
+class OutputClosed : public std::exception {};
+
+// Call first. Fills closed standard descriptors, which a socket could otherwise take, and turns SIGPIPE into an error.
+void prepare_console();
+
+// The text with control characters spelt out as in JSON, but for tab and newline. Carriage returns are dropped.
+std::string terminal_safe(std::string_view text);
+
+// Exact into a pipe or a file, and terminal_safe() on a terminal.
+void print(std::string_view text);
+void print_line(std::string_view text);
+void print_json(const Json& value);
+// Ends the line that print() left open, if it did.
+void end_line();
+bool output_is_terminal();
+
+using Table = std::vector<std::vector<std::string>>;
+void print_table(const Table& rows);
+
+// A line on standard error, after "pi: ".
+void note(std::string_view text);
+// One line on a terminal's standard error. The next status replaces it, and any other output erases it.
+void show_status(std::string_view text);
+void erase_status();
+// The width of standard error's terminal, or 0 if it is not one that can show a status.
+std::size_t status_columns();
+
+}  // namespace powerinfer::client

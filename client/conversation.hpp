@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "client/options.hpp"
+
+namespace powerinfer::client {
+
+struct Conversation {
+  struct Turn {
+    std::string role;  // "user" or "assistant"
+    std::string content;
+  };
+
+  std::string model;   // As the daemon takes it; empty for its default.
+  std::string system;  // Empty for none.
+  bool raw = false;    // The turns are one plain text, which the model continues.
+  std::vector<Turn> turns;
+};
+
+// A new conversation or, with -c, the last one; with the model and the system message that the flags give.
+Conversation begin_conversation(const Options& options);
+
+// The parameters of the `generate` request for the next reply.
+Json generate_params(const Conversation& conversation, const Options& options);
+
+// Keeps it for -c. A failure is only a warning, since the user has the answer.
+void remember(const Conversation& conversation);
+
+}  // namespace powerinfer::client

@@ -1,0 +1,94 @@
+// The commands that only look.
+#include <fmt/core.h>
+
+#include "client/cells.hpp"
+#include "client/commands.hpp"
+#include "client/console.hpp"
+#include "client/discovery.hpp"
+
+namespace powerinfer::client {
+namespace {
+
+void print_store(const Json& store) {
+  Table rows{{"NAME", "SIZE"}};
+  for (const Json& model : items_of(store["models"]))
+    rows.push_back({text_cell(model["name"]), bytes_cell(model["bytes"])});
+  for (const Json& part : items_of(store["partial"])) {
+    rows.push_back(
+        {text_cell(part["name"]), bytes_cell(part["bytes"]), "unfinished: `pi pull` resumes it, `pi rm` removes it"});
+  }
+  if (rows.size() > 1) {
+    print_table(rows);
+  } else {
+    note(fmt::format("there are no models in {}; `pi pull OWNER/REPO` gets one", text_cell(store["folder"])));
+  }
+}
+
+void print_loaded(const Json& status) {
+  Table rows{{"NAME", "STATE", "SIZE", "KV", "DEVICE", "COMPUTED", "REQUESTS"}};
+  for (const Json& model : items_of(status["models"])) {
+    rows.push_back({text_cell(model["name"]),
+                    text_cell(model["state"]) + (model["pinned"] == Json(true) ? ", pinned" : ""),
+                    bytes_cell(model["bytes"]), bytes_cell(model["kv_bytes"]), bytes_cell(model["device_bytes"]),
+                    percent_cell(model["computed_share"]), text_cell(model["active_requests"])});
+  }
+  if (rows.size() > 1) {
+    print_table(rows);
+  } else {
+    note("no model is loaded");
+  }
+}
+
+std::string parameters_cell(const Json& count) {
+  if (!count.is_number() || count.as_number() < 1e6) return text_cell(count);
+  const double millions = count.as_number() / 1e6;
+  return millions < 1000 ? fmt::format("{:.1f} million", millions) : fmt::format("{:.2f} billion", millions / 1000);
+}
+
+std::string types_cell(const Json& types) {
+  if (!types.is_object()) return "-";
+  std::string text;
+  for (const auto& [type, bytes] : types.as_object())
+    text += fmt::format("{}{} {}", text.empty() ? "" : ", ", type, bytes_cell(bytes));
+  return text;
+}
+
+void print_model(const Json& model) {
+  Table rows;
+  for (const char* key : {"name", "path", "architecture", "activation", "sparse"})
+    rows.push_back({key, text_cell(model[key])});
+  rows.push_back({"size", bytes_cell(model["bytes"])});
+  rows.push_back({"parameters", parameters_cell(model["parameters"])});
+  rows.push_back({"weights", types_cell(model["types"])});
+  for (const char* key : {"layers", "width", "neurons", "heads", "context", "vocabulary"})
+    rows.push_back({key, text_cell(model[key])});
+  rows.push_back({"key-value heads", text_cell(model["kv_heads"])});
+  rows.push_back({"key-value memory", bytes_cell(model["kv_bytes_per_token"]) + " a token"});
+  rows.push_back({"chat template", text_cell(!model["chat_template"].is_null())});
+  print_table(rows);
+}
+
+int report(const Options& options, std::string_view method, void (*print_for_people)(const Json&)) {
+  const Json result = open_session(options.socket).call(method, with_model(options.params, options.model));
+  (options.json ? print_json : print_for_people)(result);
+  return 0;
+}
+
+}  // namespace
+
+int run_list(const Options& options) { return report(options, "list", print_store); }
+int run_ps(const Options& options) { return report(options, "status", print_loaded); }
+int run_show(const Options& options) { return report(options, "show", print_model); }
+
+int run_socket(const Options& options) {
+  Endpoint endpoint = find_daemon(options.socket);
+  if (options.start) require_daemon(endpoint);
+  if (options.json) {
+    print_json(Json::Object{{"socket", endpoint.socket.native()}, {"running", endpoint.connection.has_value()}});
+  } else {
+    print_line(endpoint.socket.native());
+  }
+  return 0;
+}
+
+}  // namespace powerinfer::client

@@ -1,0 +1,70 @@
+#include "client/session.hpp"
+
+#include "client/console.hpp"
+#include "client/interrupt.hpp"
+#include "protocol/error.hpp"
+#include "protocol/sizes.hpp"
+#include "protocol/wire.hpp"
+
+namespace powerinfer::client {
+namespace {
+
+[[noreturn]] void throw_daemon_error(const Json& error) {
+  throw DaemonError(error["message"].is_string() ? error["message"].as_string() : error.dump(),
+                    error["data"]["kind"] == Json(kind_name(ErrorKind::kContextOverflow)));
+}
+
+void note_warnings(const Json& result) {
+  if (!result["warnings"].is_array()) return;
+  for (const Json& warning : result["warnings"].as_array()) note("warning: " + warning.as_string());
+}
+
+}  // namespace
+
+Json Session::call(std::string_view method, Json params, const Listener& listener, Timeout timeout) {
+  const std::int64_t id = send(method, std::move(params));
+  while (true) {
+    const Json message = receive(id, timeout);
+    const bool is_ours = message["id"] == Json(id);
+    // The daemon cannot give the id of a line that it could not read.
+    if (message["error"].is_object() && (is_ours || message["id"].is_null())) throw_daemon_error(message["error"]);
+    if (is_ours) {
+      note_warnings(message["result"]);
+      return message["result"];
+    }
+    const bool is_known = message["method"] == Json("delta") || message["method"] == Json("progress");
+    if (listener && is_known && message["params"]["id"] == Json(id)) listener(message["params"]);
+  }
+}
+
+std::int64_t Session::send(std::string_view method, Json params) {
+  Json request = Json::Object{{"jsonrpc", "2.0"}, {"id", ++last_id_}, {"method", method}};
+  const std::string line = request.set("params", std::move(params)).dump() + '\n';
+  if (line.size() > kMaxLineBytes) {
+    fail(ErrorKind::kTooLarge, "the request takes {} bytes as JSON, and the most is {}; give less text", line.size(),
+         format_bytes(kMaxLineBytes));
+  }
+  // If the daemon has hung up, receive() still finds the reason that it gave.
+  connection_.send_bytes(line);
+  return last_id_;
+}
+
+Json Session::receive(std::int64_t id, Timeout timeout) {
+  std::optional<Json> message;
+  try {
+    message = connection_.receive(timeout, interrupt_descriptor());
+  } catch (const Error& error) {
+    fail(error.kind(), "the program on this socket is not powerinferd: its reply is {}", error.what());
+  }
+  if (message) return std::move(*message);
+  if (take_interrupt()) {
+    send("cancel", Json::Object{{"id", id}});
+    throw Interrupted();
+  }
+  if (connection_.closed()) {
+    fail(ErrorKind::kShuttingDown, "the daemon closed the connection before it answered; `pi doctor` may say why");
+  }
+  fail(ErrorKind::kBusy, "the daemon accepts connections but does not answer; restart it");
+}
+
+}  // namespace powerinfer::client

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+#include "client/connection.hpp"
+
+namespace powerinfer::client {
+
+// The daemon answered with an error.
+class DaemonError : public std::runtime_error {
+ public:
+  DaemonError(const std::string& message, bool context_overflow)
+      : std::runtime_error(message), context_overflow_(context_overflow) {}
+  bool is_context_overflow() const { return context_overflow_; }
+
+ private:
+  bool context_overflow_;
+};
+
+// Requests to a daemon, one at a time.
+class Session {
+ public:
+  using Listener = std::function<void(const Json& params)>;
+
+  explicit Session(Connection connection) : connection_(std::move(connection)) {}
+
+  // Returns the result, after printing its warnings. `listener` gets the request's `delta` and `progress`
+  // notifications. A trapped Ctrl-C cancels the request and throws Interrupted.
+  Json call(std::string_view method, Json params = Json::Object{}, const Listener& listener = {},
+            Timeout timeout = std::nullopt);
+
+ private:
+  std::int64_t send(std::string_view method, Json params);
+  Json receive(std::int64_t id, Timeout timeout);
+
+  Connection connection_;
+  std::int64_t last_id_ = 0;
+};
+
+}  // namespace powerinfer::client
