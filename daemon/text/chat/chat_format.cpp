@@ -1,0 +1,155 @@
+#include "daemon/text/chat/chat_format.hpp"
+
+#include <algorithm>
+#include <limits>
+
+#include "daemon/text/chat/jinja/characters.hpp"
+#include "daemon/text/chat/jinja/template.hpp"
+#include "daemon/text/chat/messages.hpp"
+#include "daemon/text/keys.hpp"
+#include "protocol/utf8.hpp"
+
+namespace powerinfer {
+namespace {
+
+using Conversation = std::vector<ChatMessage>;
+
+// Templates build control tokens from these, as in '<|' + role + '|>'. Any other role is the user's text.
+constexpr std::string_view kTrustedRoles[] = {"system", "developer", "user",    "assistant",  "model",
+                                              "tool",   "function",  "ipython", "observation"};
+
+// The content of message i has the origin i + 1.
+constexpr jinja::Origin kFromUntrustedRole = std::numeric_limits<jinja::Origin>::max();
+static_assert(ChatFormat::kMaxMessages < kFromUntrustedRole);
+
+std::optional<Token> token_named_by(const Metadata& metadata, std::string_view key, const Tokenizer& tokenizer) {
+  const std::int64_t id = metadata.integer(key).value_or(-1);
+  if (id < 0 || id >= static_cast<std::int64_t>(tokenizer.size())) return std::nullopt;
+  return static_cast<Token>(id);
+}
+
+// What transformers gives a template besides the messages. A token that the vocabulary lacks stays undefined.
+jinja::Entries fixed_variables(const Metadata& metadata, const Tokenizer& tokenizer) {
+  using jinja::Value;
+  jinja::Entries variables{{Value::string("add_generation_prompt"), Value::boolean(true)},
+                           {Value::string("tools"), Value::none()},
+                           {Value::string("documents"), Value::none()}};
+  const auto add_token = [&](std::string_view name, std::optional<Token> token) {
+    if (token)
+      variables.push_back({Value::string(name), Value::string(replace_invalid_utf8(tokenizer.spelling(*token)))});
+  };
+  add_token("bos_token", tokenizer.bos());
+  add_token("eos_token", tokenizer.eos());
+  add_token("unk_token", token_named_by(metadata, tokenizing::kUnknownKey, tokenizer));
+  add_token("pad_token", token_named_by(metadata, tokenizing::kPaddingKey, tokenizer));
+  return variables;
+}
+
+jinja::Value messages_variable(const Conversation& conversation) {
+  using jinja::Value;
+  const Value role_key = Value::string("role");
+  const Value content_key = Value::string("content");
+  jinja::Items items;
+  for (const auto& [role, content] : conversation) {
+    const bool trusted = std::count(std::begin(kTrustedRoles), std::end(kTrustedRoles), role) > 0;
+    const auto origin = static_cast<jinja::Origin>(items.size() + 1);
+    items.push_back(Value::dict({{role_key, Value::string(role, trusted ? jinja::kFromTemplate : kFromUntrustedRole)},
+                                 {content_key, Value::string(content, origin)}}));
+  }
+  return Value::sequence(jinja::Kind::kList, std::move(items));
+}
+
+[[noreturn]] void fail_in_template(ErrorKind kind, std::string_view cause) {
+  if (kind == ErrorKind::kInvalidParams) fail(kind, "the model's chat template refuses these messages: {}", cause);
+  if (kind == ErrorKind::kTooLarge)
+    fail(kind, "the model's chat template passes a limit with these messages ({}); send fewer or shorter ones", cause);
+  fail(
+      ErrorKind::kUnsupportedModel,
+      "the model's chat template cannot be used ({}); send a \"prompt\" in place of \"messages\", as pi ask --raw does",
+      cause);
+}
+
+std::vector<TextPart> parts_by_trust(const jinja::Text& text) {
+  std::vector<TextPart> parts;
+  for (std::size_t begin = 0, end = 0; begin < text.size(); begin = end) {
+    const bool trusted = text.origin(begin) == jinja::kFromTemplate;
+    while (end < text.size() && (text.origin(end) == jinja::kFromTemplate) == trusted) ++end;
+    parts.push_back({text.view().substr(begin, end - begin), trusted});
+  }
+  return parts;
+}
+
+// Some GGUF files leave BOS out of their template and rely on the vocabulary's flag to add it.
+void add_missing_bos(std::vector<Token>& tokens, const Tokenizer& tokenizer) {
+  const std::optional<Token> bos = tokenizer.bos();
+  if (!bos || !tokenizer.adds_bos()) return;
+  // Where one token is both BOS and EOS, only the first position makes it a beginning.
+  const auto end = bos == tokenizer.eos() && !tokens.empty() ? tokens.begin() + 1 : tokens.end();
+  if (std::find(tokens.begin(), end, *bos) == end) tokens.insert(tokens.begin(), *bos);
+}
+
+std::vector<std::string> warnings_of_dropped_messages(const Conversation& conversation, const jinja::Text& text) {
+  std::vector<char> shown(conversation.size() + 1);
+  for (std::size_t at = 0; at < text.size(); ++at)
+    if (text.origin(at) != kFromUntrustedRole) shown[text.origin(at)] = 1;
+  std::vector<std::size_t> dropped;
+  for (std::size_t i = 0; i < conversation.size(); ++i)
+    if (shown[i + 1] == 0 && jinja::end_before_spaces(conversation[i].content) > 0) dropped.push_back(i);
+  if (dropped.empty()) return {};
+  return {fmt::format("The model's chat template left out messages[{}], whose role is \"{}\"{}.", dropped[0],
+                      jinja::excerpt(conversation[dropped[0]].role),
+                      dropped.size() > 1 ? fmt::format(", and {} more", dropped.size() - 1) : "")};
+}
+
+ChatPrompt plain_prompt(const Conversation& conversation, const Tokenizer& tokenizer) {
+  ChatPrompt prompt;
+  for (const ChatMessage& message : conversation) {
+    if (&message != conversation.data()) prompt.text += "\n\n";
+    prompt.text += message.content;
+  }
+  prompt.tokens = tokenizer.encode(prompt.text);
+  prompt.warnings.emplace_back("The model has no chat template, so it continues the messages as plain text.");
+  return prompt;
+}
+
+}  // namespace
+
+struct ChatFormat::Parsed {
+  jinja::Template source;
+  jinja::Entries variables;
+
+  jinja::Text render(const Conversation& conversation) const {
+    try {
+      jinja::Entries all = variables;
+      all.push_back({jinja::Value::string("messages"), messages_variable(conversation)});
+      return source.render(all);
+    } catch (const Error& error) {
+      fail_in_template(error.kind(), error.what());
+    }
+  }
+};
+
+ChatFormat::ChatFormat(const Metadata& metadata, const Tokenizer& tokenizer) : tokenizer_(tokenizer) {
+  try {
+    const std::string source = metadata.string(tokenizing::kChatTemplateKey).value_or("");
+    if (!source.empty())
+      template_ = std::make_shared<Parsed>(Parsed{jinja::Template(source), fixed_variables(metadata, tokenizer)});
+  } catch (const Error& error) {
+    template_fault_ = error.what();
+  }
+}
+
+ChatPrompt ChatFormat::prompt(const Json& messages) const {
+  const Conversation conversation = read_messages(messages);
+  if (template_fault_) fail_in_template(ErrorKind::kUnsupportedModel, *template_fault_);
+  if (template_ == nullptr) return plain_prompt(conversation, tokenizer_);
+
+  const jinja::Text text = template_->render(conversation);
+  if (text.empty()) fail_in_template(ErrorKind::kInvalidParams, "it makes an empty prompt of them");
+  ChatPrompt prompt{std::string(text.view()), tokenizer_.encode_parts(parts_by_trust(text)),
+                    warnings_of_dropped_messages(conversation, text)};
+  add_missing_bos(prompt.tokens, tokenizer_);
+  return prompt;
+}
+
+}  // namespace powerinfer

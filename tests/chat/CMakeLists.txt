@@ -1,0 +1,1 @@
+powerinfer_test(chat_test chat Threads::Threads)
