@@ -260,6 +260,8 @@ void require_under(float limit, std::span<const float> values, TensorType type) 
 
 }  // namespace
 
+void require_finite(std::span<const float> values) { require_under(StoredF32::kLimit, values, TensorType::kF32); }
+
 void encode_row(TensorType type, std::span<const float> values, std::span<std::byte> bytes) {
   with_block_of(type, values.size(), bytes.size(), [&]<class Block>(Block /*empty*/) {
     require_under(Block::kLimit, values, type);

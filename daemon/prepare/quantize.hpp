@@ -13,5 +13,7 @@ namespace powerinfer {
 // Throws bad_model for a value that is not finite or that the type cannot hold.
 void encode_row(TensorType type, std::span<const float> values, std::span<std::byte> bytes);
 void decode_row(TensorType type, std::span<const std::byte> bytes, std::span<float> values);
+// Throws bad_model for an infinity or a NaN.
+void require_finite(std::span<const float> values);
 
 }  // namespace powerinfer

@@ -1,0 +1,72 @@
+#include "daemon/prepare/prepare.hpp"
+
+#include "daemon/prepare/checkpoint.hpp"
+#include "daemon/prepare/encode_model.hpp"
+#include "daemon/prepare/job_steps.hpp"
+#include "daemon/store/output_file.hpp"
+#include "daemon/store/split_files.hpp"
+#include "protocol/error.hpp"
+
+namespace powerinfer {
+
+namespace fs = std::filesystem;
+
+namespace {
+
+std::string name_of_source(const PrepareRequest& request) {
+  if (!request.source_name.empty() && stays_below(request.source_name)) {
+    const std::size_t colon = request.source_name.rfind(':');
+    const bool has_type = colon != std::string::npos && parse_type(request.source_name.substr(colon + 1));
+    return request.source_name.substr(0, has_type ? colon : std::string::npos);
+  }
+  fs::path path = fs::absolute(request.source).lexically_normal();
+  if (!path.has_filename()) path = path.parent_path();
+  if (const auto split = SplitName::parse(path.filename().string())) return split->stem;
+  return (path.extension() == ".gguf" ? path.stem() : path.filename()).string();
+}
+
+void require_free_name(const ModelStore& store, const std::string& name) {
+  if (!store.find(name)) return;
+  fail(ErrorKind::kInvalidParams, "there is already a model named {}; remove it with `pi rm`, or choose another --name",
+       name);
+}
+
+// A link's profile may lie beside the link or beside its target.
+void copy_profile(const fs::path& source, ModelDraft& draft, const JobControl& control) {
+  fs::path folder = source.parent_path() / "activation";
+  if (!fs::is_directory(folder)) folder = fs::canonical(source).parent_path() / "activation";
+  if (!fs::is_directory(folder)) return;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    const std::string name = entry.path().filename().string();
+    if (!name.ends_with(".pt") || portable_file_name(name) != name || !is_file(entry.path())) continue;
+    stop_if_cancelled(control);
+    const MappedFile original(entry.path());
+    OutputFile copy(draft.add_file("activation/" + name));
+    copy.append(original.bytes());
+    copy.sync();
+    original.require_unchanged();
+  }
+}
+
+}  // namespace
+
+StoredModel prepare_model(ModelStore& store, const PrepareRequest& request, const JobControl& control) {
+  const TensorType type = request.type.value_or(kDefaultWeightType);
+  const std::string source_name = name_of_source(request);
+  const std::string name = request.name.empty() ? fmt::format("{}:{}", source_name, type_name(type)) : request.name;
+  require_valid_model_name(name);
+  require_free_name(store, name);
+  std::error_code unreadable;  // opening it reports that better
+  SourceModel model = fs::is_directory(request.source, unreadable)
+                          ? open_checkpoint(request.source, source_name, control)
+                          : open_gguf_source(request.source);
+  require_known_architecture(model.metadata.string("general.architecture").value_or(""), request.source.string());
+  const bool sparse = model.sparse;
+  const auto draft = wait_for_draft(store, name, control);
+  require_free_name(store, name);
+  encode_model(std::move(model), type, *draft, control);
+  if (sparse) copy_profile(request.source, *draft, control);
+  return draft->publish();
+}
+
+}  // namespace powerinfer

@@ -1,0 +1,204 @@
+#include "daemon/prepare/pull.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "daemon/prepare/checkpoint.hpp"
+#include "daemon/prepare/download.hpp"
+#include "daemon/prepare/encode_model.hpp"
+#include "daemon/prepare/file_choice.hpp"
+#include "daemon/prepare/job_steps.hpp"
+#include "daemon/prepare/safetensors.hpp"
+#include "daemon/text/hf_vocabulary.hpp"
+#include "protocol/error.hpp"
+
+namespace powerinfer {
+
+namespace fs = std::filesystem;
+
+namespace {
+
+struct HubName {
+  std::string repository, which;
+};
+
+bool is_hub_word(std::string_view word) {
+  constexpr std::size_t kMaxLength = 96;
+  return word.size() <= kMaxLength && stays_below(word) && percent_encode(word) == word &&
+         word.find_first_of("/~") == std::string_view::npos;
+}
+
+HubName parse_hub_name(const std::string& typed) {
+  const std::size_t colon = typed.find(':');
+  HubName name{typed.substr(0, colon), colon == std::string::npos ? "" : typed.substr(colon + 1)};
+  const std::size_t slash = name.repository.find('/');
+  if (slash == std::string::npos || !is_hub_word(name.repository.substr(0, slash)) ||
+      !is_hub_word(name.repository.substr(slash + 1)) || typed.ends_with(':')) {
+    fail(ErrorKind::kInvalidParams,
+         "\"{:.200}\" is not of the form OWNER/REPO[:WHICH], as in openai-community/gpt2:Q8_0", typed);
+  }
+  require_valid_model_name(typed);
+  return name;
+}
+
+// parse_gguf() gives no metadata for a file that is cut short, so this looks for the key as the header spells it.
+std::optional<std::string> architecture_in_header(std::span<const std::byte> start) {
+  using namespace std::string_view_literals;
+  constexpr std::string_view kEntry = "\x14\0\0\0\0\0\0\0general.architecture\x08\0\0\0"sv;
+  const std::string_view text(reinterpret_cast<const char*>(start.data()),
+                              std::min<std::size_t>(start.size(), kInspectedBytes));
+  const std::size_t at = text.find(kEntry);
+  std::uint64_t length = 0;
+  if (at == std::string_view::npos || text.size() - at - kEntry.size() < sizeof length) return std::nullopt;
+  const std::string_view value = text.substr(at + kEntry.size());
+  std::memcpy(&length, value.data(), sizeof length);
+  if (length > value.size() - sizeof length) return std::nullopt;
+  return std::string(value.substr(sizeof length, length));
+}
+
+class Pull {
+ public:
+  Pull(HubRepository& hub, ModelDraft& draft, const JobControl& control)
+      : hub_(hub),
+        draft_(draft),
+        control_(control),
+        downloads_(hub, draft.downloads(), control),
+        files_(hub.list_files()) {}
+
+  void run(const std::string& which) {
+    const std::vector<GgufOffer> offers = choose_gguf(hub_.name(), files_, which);
+    if (offers.empty()) return convert(parse_type(which).value_or(kDefaultWeightType));
+    // An earlier run that began with a later offer has already found those before it wanting.
+    auto offer =
+        std::ranges::find_if(offers, [&](const auto& each) { return downloads_.has_begun(gguf_files(each)[0]); });
+    for (offer = offer == offers.end() ? offers.begin() : offer;; ++offer) {
+      try {
+        return take(*offer);
+      } catch (const Error& error) {
+        // A file's label does not tell all the types within it. Another file would not mend the architecture, though.
+        const bool other_type_may_do = error.kind() == ErrorKind::kUnsupportedModel && !foreign_architecture_;
+        if (!other_type_may_do || offer + 1 == offers.end()) throw;
+        send_warning(control_, fmt::format("took {} in place of {}", (offer + 1)->front().path, error.what()));
+      }
+    }
+  }
+
+ private:
+  std::vector<WantedFile> gguf_files(const GgufOffer& offer) {
+    std::vector<WantedFile> wanted;
+    for (const HubFile& part : offer) {
+      wanted.push_back({part, portable_file_name(fs::path(part.path).filename().string()),
+                        [this, name = part.path](const fs::path& path) { inspect(path, name); }});
+    }
+    return wanted;
+  }
+
+  // Refuses from its first bytes a file that we could not run, to spare the user the rest.
+  void inspect(const fs::path& path, const std::string& name) {
+    const MappedFile start(path);
+    if (const auto architecture = architecture_in_header(start.bytes())) {
+      foreign_architecture_ = !is_known_architecture(*architecture);
+      require_known_architecture(*architecture, name);
+    }
+    try {
+      parse_named_gguf(start, name);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::kBadModel) throw;  // so far it is truncated, of course
+    }
+  }
+
+  // The `activation` folder beside the model, or else the one at the top.
+  std::vector<WantedFile> profile_files(const HubFile& model) const {
+    std::vector<WantedFile> wanted;
+    for (const std::string& above : {model.path.substr(0, model.path.rfind('/') + 1), std::string()}) {
+      const std::string folder = above + "activation/";
+      for (const HubFile& file : files_) {
+        if (!file.path.starts_with(folder)) continue;
+        const std::string name = file.path.substr(folder.size());
+        if (name.ends_with(".pt") && portable_file_name(name) == name) wanted.push_back({file, "activation/" + name});
+      }
+      if (!wanted.empty()) break;
+    }
+    return wanted;
+  }
+
+  void take(const GgufOffer& offer) {
+    std::vector<WantedFile> wanted = gguf_files(offer);
+    for (WantedFile& file : profile_files(offer.front())) wanted.push_back(std::move(file));
+    fetch_all(wanted, 0, "downloading " + wanted.front().local);
+    for (std::size_t i = 0; i < offer.size(); ++i) {
+      const fs::path path = draft_.downloads() / wanted[i].local;
+      inspect(path, offer[i].path);
+      parse_named_gguf(MappedFile(path), offer[i].path);
+    }
+    stop_if_cancelled(control_);
+    for (const WantedFile& file : wanted) fs::rename(draft_.downloads() / file.local, draft_.add_file(file.local));
+  }
+
+  // Small files come first, so that what cannot be converted is refused before its weights are downloaded.
+  void convert(TensorType type) {
+    const fs::path folder = draft_.downloads();
+    std::vector<WantedFile> wanted;
+    want_if_there(kCheckpointConfigFile, wanted);
+    downloads_.fetch(wanted, "reading the configuration");
+    const Blueprint blueprint = read_blueprint(folder);
+
+    for (const std::string_view name : vocabulary_file_names()) want_if_there(name, wanted);
+    const bool sharded = find_hub_file(files_, kSingleWeightsFile) == nullptr;
+    if (sharded) want_if_there(kShardIndexFile, wanted);
+    downloads_.fetch(wanted, "downloading the tokenizer");
+    for (const std::string& name :
+         sharded ? shard_names(folder / kShardIndexFile) : std::vector{std::string(kSingleWeightsFile)}) {
+      if (!want_if_there(name, wanted))
+        fail(ErrorKind::kBadModel, "{} lacks {}; choose another repository", hub_.name(), name);
+    }
+    downloads_.keep_only(wanted);
+    Metadata trial;
+    add_vocabulary(folder, blueprint.vocabulary, trial);
+
+    fetch_all(wanted, bytes_of(type, blueprint.parameters()), "downloading the weights");
+    encode_model(open_checkpoint(folder, hub_.name(), control_), type, draft_, control_);
+  }
+
+  bool want_if_there(std::string_view name, std::vector<WantedFile>& wanted) const {
+    const HubFile* file = find_hub_file(files_, name);
+    if (file != nullptr && std::ranges::count(wanted, name, &WantedFile::local) == 0)
+      wanted.push_back({*file, file->path});
+    return file != nullptr;
+  }
+
+  void fetch_all(const std::vector<WantedFile>& wanted, std::uint64_t converted_bytes, const std::string& stage) {
+    downloads_.keep_only(wanted);
+    draft_.require_space(downloads_.missing_bytes(wanted) + converted_bytes);
+    downloads_.fetch(wanted, stage);
+  }
+
+  HubRepository& hub_;
+  ModelDraft& draft_;
+  const JobControl& control_;
+  Downloads downloads_;
+  std::vector<HubFile> files_;
+  bool foreign_architecture_ = false;
+};
+
+}  // namespace
+
+StoredModel pull_model(ModelStore& store, const PullRequest& request, const JobControl& control) {
+  const HubName name = parse_hub_name(request.model);
+  if (auto present = store.find(request.model)) return *present;
+  HubRepository hub(name.repository, request, control);
+  const auto draft = wait_for_draft(store, request.model, control);
+  if (auto present = store.find(request.model)) return *present;
+  if (control.progress) control.progress({"listing the repository"});
+  try {
+    Pull(hub, *draft, control).run(name.which);
+  } catch (const Error& error) {
+    // Pulling again would not make these files any better.
+    if (error.kind() == ErrorKind::kBadModel || error.kind() == ErrorKind::kUnsupportedModel)
+      draft->discard_downloads();
+    throw;
+  }
+  return draft->publish();
+}
+
+}  // namespace powerinfer

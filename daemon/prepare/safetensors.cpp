@@ -1,0 +1,124 @@
+#include "daemon/prepare/safetensors.hpp"
+
+#include <cstring>
+#include <set>
+
+#include "daemon/store/file_system.hpp"
+#include "protocol/error.hpp"
+#include "protocol/sizes.hpp"
+
+namespace powerinfer {
+
+namespace fs = std::filesystem;
+
+namespace {
+
+constexpr std::size_t kMaxShards = 512;
+
+CheckpointTensor read_checkpoint_entry(const std::string& name, const Json& entry, std::span<const std::byte> data) {
+  CheckpointTensor tensor{entry["dtype"].as_string()};
+  const Json::Array& offsets = entry["data_offsets"].as_array();
+  if (offsets.size() != 2 || offsets[0].as_integer() < 0 || offsets[0].as_integer() > offsets[1].as_integer()) {
+    fail(ErrorKind::kBadModel, "tensor {} has impossible offsets", name);
+  }
+  const std::uint64_t begin = offsets[0].as_integer(), end = offsets[1].as_integer();
+  if (end > data.size()) {
+    fail(ErrorKind::kBadModel, "it is truncated: tensor {} needs {} bytes after the header, but there are {}", name,
+         end, data.size());
+  }
+  tensor.data = data.subspan(begin, end - begin);
+  double values = 1;  // cannot wrap around, and is exact for any size that a file can have
+  for (const Json& size : entry["shape"].as_array()) {
+    values *= static_cast<double>(tensor.shape.emplace_back(size.as_integer()));
+  }
+  if (tensor.dtype == "F32" || tensor.dtype == "F16" || tensor.dtype == "BF16") tensor.type = parse_type(tensor.dtype);
+  if (tensor.type && values * bytes_of(*tensor.type, 1) != static_cast<double>(tensor.data.size())) {
+    fail(ErrorKind::kBadModel, "the shape of tensor {} does not match its {} bytes", name, tensor.data.size());
+  }
+  return tensor;
+}
+
+void add_checkpoint_tensors(std::span<const std::byte> file, CheckpointTensors& tensors) {
+  const std::string_view text(reinterpret_cast<const char*>(file.data()), file.size());
+  if (text.starts_with("version https://git-lfs")) fail(ErrorKind::kBadModel, "it is only a Git LFS pointer");
+  std::uint64_t length = 0;
+  if (text.size() <= sizeof length || text[sizeof length] != '{') fail(ErrorKind::kBadModel, "it is not safetensors");
+  std::memcpy(&length, file.data(), sizeof length);
+  if (length > kMaxCheckpointJsonBytes) {
+    fail(ErrorKind::kBadModel, "its header has more than {}", format_bytes(kMaxCheckpointJsonBytes));
+  }
+  if (length > file.size() - sizeof length) fail(ErrorKind::kBadModel, "it is truncated within its header");
+  const Json header = Json::parse(text.substr(sizeof length, length));
+  for (const auto& [name, entry] : header.as_object()) {
+    if (name == "__metadata__") continue;
+    if (!tensors.emplace(name, read_checkpoint_entry(name, entry, file.subspan(sizeof length + length))).second) {
+      fail(ErrorKind::kBadModel, "tensor {} occurs twice", name);
+    }
+  }
+}
+
+std::vector<std::string> weight_file_names(const fs::path& folder) {
+  if (is_file(folder / kSingleWeightsFile)) return {std::string(kSingleWeightsFile)};
+  if (is_file(folder / kShardIndexFile)) return shard_names(folder / kShardIndexFile);
+  if (is_file(folder / "pytorch_model.bin") || is_file(folder / "pytorch_model.bin.index.json")) {
+    fail(ErrorKind::kUnsupportedModel, "{} holds a PyTorch checkpoint, which cannot be read; save it as safetensors",
+         folder.string());
+  }
+  fail(ErrorKind::kBadModel, "{} has neither {} nor {}; download the weights too", folder.string(), kSingleWeightsFile,
+       kShardIndexFile);
+}
+
+}  // namespace
+
+Json read_json_object(const fs::path& path) {
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  const auto text = read_small_file(path, kMaxCheckpointJsonBytes);
+  if (!text) {
+    fail(ErrorKind::kBadModel, "{} is missing; name a folder with config.json, a tokenizer and safetensors weights",
+         path.string());
+  }
+  try {
+    Json json = Json::parse(std::string_view(*text).substr(text->starts_with(kByteOrderMark) ? 3 : 0));
+    if (!json.is_object()) fail(ErrorKind::kBadModel, "it holds {}", json.type_name());
+    return json;
+  } catch (const Error& error) {
+    fail(ErrorKind::kBadModel, "{} is not a JSON object ({}); download it again", path.string(), error.what());
+  }
+}
+
+std::vector<std::string> shard_names(const fs::path& index) {
+  const Json json = read_json_object(index);
+  const Json& weight_map = json["weight_map"];
+  if (!weight_map.is_object()) fail(ErrorKind::kBadModel, "{} has no weight_map; download it again", index.string());
+  std::set<std::string> names;
+  for (const auto& [tensor, file] : weight_map.as_object()) {
+    // Anything else could lead out of the folder.
+    if (!file.is_string() || portable_file_name(file.as_string()) != file.as_string()) {
+      fail(ErrorKind::kBadModel, "{} puts {} in {}, which is not a plain file name; correct the index", index.string(),
+           tensor, file.dump());
+    }
+    names.insert(file.as_string());
+  }
+  if (names.size() > kMaxShards) {
+    fail(ErrorKind::kUnsupportedModel, "{} names more than {} files; save the model in larger shards", index.string(),
+         kMaxShards);
+  }
+  return {names.begin(), names.end()};
+}
+
+CheckpointTensors map_checkpoint(const fs::path& folder, std::list<MappedFile>& files) {
+  CheckpointTensors tensors;
+  for (const std::string& name : weight_file_names(folder)) {
+    const fs::path path = folder / name;
+    if (!is_file(path)) fail(ErrorKind::kBadModel, "{} is missing; download every shard", path.string());
+    const MappedFile& file = files.emplace_back(path);
+    try {
+      add_checkpoint_tensors(file.bytes(), tensors);
+    } catch (const Error& error) {
+      fail(ErrorKind::kBadModel, "cannot read {}: {}; download it again", path.string(), error.what());
+    }
+  }
+  return tensors;
+}
+
+}  // namespace powerinfer

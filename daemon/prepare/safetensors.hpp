@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <list>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "daemon/model/tensor.hpp"
+#include "daemon/store/mapped_file.hpp"
+#include "protocol/json.hpp"
+
+namespace powerinfer {
+
+constexpr std::string_view kSingleWeightsFile = "model.safetensors";
+constexpr std::string_view kShardIndexFile = "model.safetensors.index.json";
+// For config.json, the index of shards and a safetensors header.
+constexpr std::uint64_t kMaxCheckpointJsonBytes = 16 << 20;
+
+struct CheckpointTensor {
+  std::string dtype;
+  std::optional<TensorType> type;    // nothing unless the dtype is F32, F16 or BF16
+  std::vector<std::uint64_t> shape;  // in PyTorch's order: the row length comes last
+  std::span<const std::byte> data;
+};
+using CheckpointTensors = std::map<std::string, CheckpointTensor>;
+
+// A file that holds one JSON object, with or without a byte order mark. Throws bad_model, naming the file.
+Json read_json_object(const std::filesystem::path& path);
+
+// The files that an index of shards names.
+std::vector<std::string> shard_names(const std::filesystem::path& index);
+
+// The tensors of all the folder's safetensors files, which this maps into `files`.
+CheckpointTensors map_checkpoint(const std::filesystem::path& folder, std::list<MappedFile>& files);
+
+}  // namespace powerinfer

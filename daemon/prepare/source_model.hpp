@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <list>
+#include <vector>
+
+#include "daemon/model/gguf.hpp"
+#include "daemon/store/mapped_file.hpp"
+
+namespace powerinfer {
+
+// Which row of the source becomes this row of the result. A vector's rows are its single values.
+using RowOrder = std::function<std::uint64_t(std::uint64_t row)>;
+
+// A tensor to be written. Its name and shape are the result's; its type and data are the source's.
+struct SourceTensor : Tensor {
+  RowOrder row_order;       // empty if the order stays
+  bool transposed = false;  // only for the floating-point types
+};
+
+// A model that has been opened and checked, but whose weights have not been read.
+struct SourceModel {
+  Metadata metadata;
+  std::vector<SourceTensor> tensors;
+  bool sparse = false;
+  std::list<MappedFile> files;            // the tensors point into these,
+  std::list<std::vector<float>> derived;  // and into these
+
+  // Throws if a file has changed. Also unmaps the pages read so far, which would otherwise count as our memory.
+  void check_and_release_pages() const;
+};
+
+// parse_gguf(), with the file's name in its errors.
+Gguf parse_named_gguf(const MappedFile& file, std::string_view name);
+
+// Joins the parts of a split file.
+SourceModel open_gguf_source(const std::filesystem::path& path);
+
+}  // namespace powerinfer
