@@ -1,3 +1,11 @@
 # Each library depends only on those above it here.
+add_subdirectory(backend)
 add_subdirectory(model)
+add_subdirectory(text)
+add_subdirectory(text/chat)
 add_subdirectory(store)
+add_subdirectory(engine)
+add_subdirectory(residency)
+add_subdirectory(schedule)
+add_subdirectory(prepare)
+add_subdirectory(serve)

@@ -40,7 +40,10 @@ fs::path user_socket_path() {
   return (runtime ? fs::path(*runtime) / "powerinfer" : user_state_folder()) / "powerinfer.sock";
 }
 
-fs::path system_socket_path() { return "/run/powerinfer/powerinfer.sock"; }
+fs::path system_socket_path() {
+  return environment("POWERINFER_SYSTEM_SOCKET").value_or("/run/powerinfer/powerinfer.sock");
+}
+
 fs::path program_folder() { return fs::read_symlink("/proc/self/exe").parent_path(); }
 
 }  // namespace powerinfer

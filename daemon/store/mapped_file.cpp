@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cerrno>
@@ -106,10 +107,26 @@ MappedFile::~MappedFile() {
   munmap(guard_->start.exchange(nullptr), bytes_.size());
 }
 
-void MappedFile::require_unchanged() const {
+void MappedFile::page_in(const std::function<bool()>& cancelled) const {
+  constexpr std::size_t kPiece = std::size_t{16} << 20;
+  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  if (bytes_.size() / page > static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) / 10 * 9) return;
+  for (std::size_t start = 0; start < bytes_.size() && !cancelled(); start += kPiece) {
+    const std::size_t end = std::min(start + kPiece, bytes_.size());
+    for (std::size_t at = start; at < end; at += page) {
+      [[maybe_unused]] const volatile std::byte touched = bytes_[at];
+    }
+  }
+}
+
+bool MappedFile::changed() const {
   struct stat status {};
   const bool faulted = guard_ != nullptr && guard_->faulted;
-  if (!faulted && fstat(descriptor_.get(), &status) == 0 && identity_from(status) == identity_) return;
+  return faulted || fstat(descriptor_.get(), &status) != 0 || identity_from(status) != identity_;
+}
+
+void MappedFile::require_unchanged() const {
+  if (!changed()) return;
   fail(ErrorKind::kBadModel, "{} changed or became unreadable while in use; try again once it is whole",
        path_.string());
 }

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <span>
 
@@ -35,7 +36,10 @@ class MappedFile {
   const std::filesystem::path& path() const { return path_; }
   const FileIdentity& identity() const { return identity_; }
 
+  bool changed() const;
   void require_unchanged() const;
+  // Reads the file in, in order, which is much faster than faulting on its rows. Does nothing if it would not fit.
+  void page_in(const std::function<bool()>& cancelled) const;
 
  private:
   std::filesystem::path path_;

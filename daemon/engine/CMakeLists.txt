@@ -1,0 +1,1 @@
+powerinfer_library(engine PUBLIC model backend)

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <powerinfer_backend.h>
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "daemon/model/dimensions.hpp"
+#include "daemon/model/gguf.hpp"
+#include "daemon/model/rotary.hpp"
+
+namespace powerinfer {
+
+// A model's forward pass. It knows no device. Every operation writes a new value, and the last one is the logits.
+struct Graph {
+  std::string architecture;
+  std::string activation;
+  Dimensions dimensions;
+  std::vector<pi_op> ops;
+  std::vector<std::uint32_t> value_widths{0};
+  std::vector<pi_tensor> tensors{pi_tensor{}};  // they point into the file, and into `rotary`
+  std::unique_ptr<Rotary> rotary;
+};
+
+// Checks every tensor's name and shape, and reads no matrix. Throws bad_model or unsupported_model, with a message
+// that expects the file's name before it.
+Graph record_graph(const Gguf& gguf);
+
+}  // namespace powerinfer

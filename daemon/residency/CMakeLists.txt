@@ -1,0 +1,1 @@
+powerinfer_library(residency PUBLIC engine store chat PRIVATE spdlog::spdlog)

@@ -1,0 +1,89 @@
+#include "daemon/residency/model.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "daemon/store/split_files.hpp"
+#include "protocol/error.hpp"
+
+namespace powerinfer {
+namespace {
+
+// A file that changed explains whatever else went wrong.
+template <class Read>
+auto naming_file(const ModelFile& model, const Read& read, std::size_t part = 0) {
+  try {
+    return read();
+  } catch (const Error& error) {
+    model.require_unchanged();
+    fail(error.kind(), "{}: {}", model.parts[part].path().string(), error.what());
+  }
+}
+
+std::deque<MappedFile> map_parts(const std::filesystem::path& path) {
+  std::deque<MappedFile> parts;
+  for (const std::filesystem::path& part : model_parts(path)) parts.emplace_back(part);
+  return parts;
+}
+
+Gguf parse_part(const ModelFile& model, std::size_t index) {
+  Gguf gguf = parse_gguf(model.parts[index].bytes());
+  const std::int64_t count = std::max<std::int64_t>(gguf.metadata.integer("split.count").value_or(1), 1);
+  const std::int64_t number = gguf.metadata.integer("split.no").value_or(0);
+  if (std::cmp_not_equal(count, model.parts.size()) || (count > 1 && std::cmp_not_equal(number, index))) {
+    fail(ErrorKind::kBadModel, "it is part {} of {}, but is not named so; give the parts their own names back",
+         static_cast<std::uint64_t>(number) + 1, count);
+  }
+  return gguf;
+}
+
+// The first part has the metadata.
+Gguf join_parts(const ModelFile& model) {
+  Gguf whole = naming_file(model, [&] { return parse_part(model, 0); });
+  for (std::size_t index = 1; index < model.parts.size(); ++index) {
+    const Gguf part = naming_file(
+        model, [&] { return parse_part(model, index); }, index);
+    whole.tensors.insert(whole.tensors.end(), part.tensors.begin(), part.tensors.end());
+  }
+  return whole;
+}
+
+}  // namespace
+
+ModelFile::ModelFile(const std::filesystem::path& path)
+    : parts(map_parts(path)),
+      gguf(join_parts(*this)),
+      tokenizer(naming_file(*this, [this] { return Tokenizer(gguf.metadata); })),
+      chat(naming_file(*this, [this] { return ChatFormat(gguf.metadata, tokenizer); })) {
+  require_unchanged();
+}
+
+std::uint64_t ModelFile::bytes() const {
+  std::uint64_t total = 0;
+  for (const MappedFile& part : parts) total += part.bytes().size();
+  return total;
+}
+
+void ModelFile::require_unchanged() const {
+  for (const MappedFile& part : parts) part.require_unchanged();
+}
+
+bool ModelFile::changed() const { return std::ranges::any_of(parts, &MappedFile::changed); }
+
+Graph ModelFile::record() const {
+  return naming_file(*this, [this] { return record_graph(gguf); });
+}
+
+Model::Model(std::shared_ptr<const ModelFile> source, const Device& device, const ModelOptions& options)
+    : source_(std::move(source)),
+      graph_(source_->record()),
+      context_(std::min<std::size_t>(graph_.dimensions.context, options.context != 0 ? options.context : SIZE_MAX)),
+      engine_(naming_file(*source_, [&] { return Engine(graph_, device, std::min(options.batch_size, context_)); })) {}
+
+pi_work Model::step(const Chunk& chunk, std::span<float> logits, Skipping skipping) {
+  const pi_work work = naming_file(*source_, [&] { return engine_.step({&chunk, 1}, logits, skipping); });
+  source_->require_unchanged();
+  return work;
+}
+
+}  // namespace powerinfer

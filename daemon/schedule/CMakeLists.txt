@@ -1,0 +1,1 @@
+powerinfer_library(schedule PUBLIC residency Threads::Threads)

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <array>
+#include <chrono>
+#include <random>
+
+#include "daemon/residency/residency.hpp"
+#include "daemon/schedule/job.hpp"
+
+namespace powerinfer {
+
+struct BenchmarkRequest {
+  std::string model_name;
+  std::size_t prompt_tokens = 0;
+  std::size_t decode_tokens = 0;
+  std::size_t repeats = 0;
+  bool dense = false;
+  bool roof = false;
+};
+
+// Times the model on random tokens, from an empty context and without sampling, as llama-bench does. Only its own
+// steps are timed, so other requests do not count against it.
+class Benchmark : public Job {
+ public:
+  // Throws context_overflow.
+  Benchmark(Residency::Lease model, BenchmarkRequest request);
+
+  bool step(Requester& requester) override;
+  Json::Object result() override;
+
+ private:
+  struct Phase {
+    std::string_view name;
+    std::size_t tokens;
+    std::size_t step_tokens;
+    std::vector<double> rates;
+    pi_work work{};
+  };
+
+  pi_work compute(std::size_t count, Logits logits);
+  void advance(Phase& phase);
+  Json describe(const Phase& phase, bool against_roof) const;
+
+  Residency::Lease model_;
+  BenchmarkRequest request_;
+  Sequence sequence_;
+  std::array<Phase, 2> phases_;
+  std::minstd_rand random_;
+  std::vector<Token> tokens_;
+  std::vector<float> logits_;
+  std::chrono::duration<double> elapsed_{};
+  double roof_ = 0;
+};
+
+}  // namespace powerinfer

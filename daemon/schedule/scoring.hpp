@@ -1,0 +1,29 @@
+#pragma once
+
+#include "daemon/residency/residency.hpp"
+#include "daemon/schedule/job.hpp"
+
+namespace powerinfer {
+
+// The log-probability of each token after the first.
+class Scoring : public Job {
+ public:
+  static constexpr std::size_t kMaxLogits = std::size_t{1} << 26;
+
+  // Throws context_overflow or too_large.
+  Scoring(Residency::Lease model, std::vector<Token> tokens, bool keep_logits);
+
+  bool step(Requester& requester) override;
+  Json::Object result() override;
+
+ private:
+  Residency::Lease model_;
+  Sequence sequence_;
+  std::vector<Token> tokens_;
+  bool keep_logits_;
+  std::vector<float> logits_;
+  Json::Floats logprobs_;
+  Json::Array rows_;
+};
+
+}  // namespace powerinfer

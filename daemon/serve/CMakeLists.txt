@@ -1,0 +1,7 @@
+powerinfer_library(serve PUBLIC schedule prepare PRIVATE spdlog::spdlog Boost::headers CLI11::CLI11 tomlplusplus::tomlplusplus)
+# Each of these has a large library to itself, so they compile side by side.
+set_source_files_properties(server.cpp settings.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
+add_executable(powerinferd main.cpp)
+target_link_libraries(powerinferd PRIVATE serve spdlog::spdlog)
+add_dependencies(powerinferd cpu_plugin)

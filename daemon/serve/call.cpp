@@ -1,0 +1,57 @@
+#include "daemon/serve/call.hpp"
+
+#include <spdlog/spdlog.h>
+
+#include "daemon/serve/client_session.hpp"
+#include "daemon/serve/services.hpp"
+
+namespace powerinfer {
+namespace {
+
+std::string message_line(std::string_view key, Json value, std::string_view body_key, Json::Object body) {
+  Json::Object message{{"jsonrpc", "2.0"}};
+  message.emplace_back(key, std::move(value));
+  message.emplace_back(body_key, std::move(body));
+  return Json(std::move(message)).dump() + '\n';
+}
+
+}  // namespace
+
+std::string error_line(const Json& id, const Error& error) {
+  return message_line("id", id, "error",
+                      {{"code", json_rpc_code(error.kind())},
+                       {"message", error.what()},
+                       {"data", Json::Object{{"kind", kind_name(error.kind())}}}});
+}
+
+Call::Call(Services& services, std::shared_ptr<ClientSession> session, Json id, std::size_t line_bytes)
+    : services_(services), session_(std::move(session)), id_(std::move(id)), line_bytes_(line_bytes) {
+  ++services_.requests;
+  services_.request_bytes += line_bytes_;
+}
+
+Call::~Call() {
+  --services_.requests;
+  services_.request_bytes -= line_bytes_;
+}
+
+bool Call::backlogged() const { return session_->backlogged(); }
+
+void Call::notify(std::string_view method, Json::Object params) {
+  if (id_.is_null()) return;
+  params.emplace(params.begin(), "id", id_);
+  session_->send(*this, message_line("method", method, "params", std::move(params)));
+}
+
+void Call::reply(Json::Object result) {
+  session_->finish(*this, id_.is_null() ? "" : message_line("id", id_, "result", std::move(result)));
+}
+
+void Call::reject(const Error& error) {
+  // Other messages may quote a prompt.
+  if (error.kind() == ErrorKind::kInternal || error.kind() == ErrorKind::kBackendFailed)
+    spdlog::error("{}", error.what());
+  session_->finish(*this, id_.is_null() ? "" : error_line(id_, error));
+}
+
+}  // namespace powerinfer

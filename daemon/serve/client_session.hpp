@@ -1,0 +1,67 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "daemon/serve/call.hpp"
+
+namespace powerinfer {
+
+// One client's requests and replies, as two streams of bytes. It knows no transport.
+class ClientSession : public std::enable_shared_from_this<ClientSession> {
+ public:
+  // `changed` is called, on any thread, when there may be output or the session may have finished; never after
+  // close(). `may_name_paths` is for a client that can read whatever the daemon can.
+  ClientSession(Services& services, bool may_name_paths, std::function<void()> changed);
+
+  // The transport calls these, from one thread.
+  void receive(std::string_view bytes);
+  void end_input();
+  // Empty if there is nothing to write. It counts as unread until written().
+  std::string take_output();
+  void written(std::size_t bytes);
+  // Whether to hold off reading, because the client sends requests without reading their replies.
+  bool flooded() const { return unread_bytes_ > kFloodBytes; }
+  bool finished() const;
+  // Answers every request with this error, and takes no more.
+  void abort(const Error& error);
+  // The client is gone.
+  void close();
+
+  bool may_name_paths() const { return may_name_paths_; }
+  bool backlogged() const { return unread_bytes_ > kBacklogBytes; }
+  // False if no unfinished request has this id.
+  bool cancel(const Json& id);
+  bool awaits(const Call& call) const;
+  // Both do nothing for a call that has been answered.
+  void send(const Call& call, std::string line);
+  void finish(const Call& call, std::string line);
+
+ private:
+  static constexpr std::size_t kBacklogBytes = std::size_t{64} << 10;
+  static constexpr std::size_t kFloodBytes = std::size_t{16} << 20;
+
+  void handle_line(std::string_view line);
+  void start(const Json& id, const Json& request, std::size_t line_bytes);
+  void refuse(const Json& id, const Error& error);
+  void queue(std::string line);
+  std::vector<Call*>::iterator find(const Json& id);
+
+  Services& services_;
+  const bool may_name_paths_;
+  std::string line_;
+  bool skipping_line_ = false;
+  bool input_ended_ = false;
+
+  mutable std::mutex mutex_;
+  std::function<void()> changed_;
+  std::vector<Call*> calls_;  // unanswered; a call is always answered or dropped from here before it is destroyed
+  std::deque<std::string> output_;
+  std::atomic<std::size_t> unread_bytes_ = 0;
+};
+
+}  // namespace powerinfer

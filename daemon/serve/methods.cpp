@@ -1,0 +1,101 @@
+#include "daemon/serve/methods.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "daemon/serve/client_session.hpp"
+#include "daemon/serve/limits.hpp"
+#include "daemon/serve/services.hpp"
+#include "protocol/sizes.hpp"
+
+namespace powerinfer {
+namespace {
+
+void cancel_request(const Request& request) {
+  const Json& id = request.params["id"];
+  if (!id.is_integer() && !id.is_string()) {
+    fail(ErrorKind::kInvalidParams, "id must be that of the request to cancel: an integer or a string");
+  }
+  request.call->reply({{"cancelled", id != request.call->id() && request.call->session().cancel(id)}});
+}
+
+struct Method {
+  std::string_view name;
+  void (*run)(const Request&);
+  Workers Services::*threads;  // none for a method that never blocks, and so answers whatever else runs
+  std::string_view parameters;
+};
+
+constexpr std::array<Method, 14> kMethods{{
+    {"generate", methods::generate, &Services::workers,
+     "model prompt tokens messages max_tokens temperature top_k top_p min_p repeat_penalty seed stop ignore_eos stream "
+     "truncate"},
+    {"cancel", cancel_request, nullptr, "id"},
+    {"tokenize", methods::tokenize, &Services::workers, "model text messages add_special parse_special"},
+    {"detokenize", methods::detokenize, &Services::workers, "model tokens"},
+    {"score", methods::score, &Services::workers, "model prompt tokens logits"},
+    {"bench", methods::bench, &Services::workers, "model prompt_tokens decode_tokens repeats dense roof"},
+    {"load", methods::load, &Services::workers, "model pin"},
+    {"unload", methods::unload, &Services::workers, "model"},
+    {"show", methods::show, &Services::workers, "model"},
+    {"status", methods::status, nullptr, ""},
+    {"list", methods::list, &Services::workers, ""},
+    {"pull", methods::pull, &Services::long_jobs, "model token endpoint"},
+    {"prepare", methods::prepare, &Services::long_jobs, "model type name"},
+    {"remove", methods::remove, &Services::workers, "model"},
+}};
+
+const Method& find_method(const std::string& name) {
+  std::string known;
+  for (const Method& method : kMethods) {
+    if (method.name == name) return method;
+    known += fmt::format(" {}", method.name);
+  }
+  fail(ErrorKind::kUnknownMethod, "there is no method '{}'; the methods are:{}", abridged(name), known);
+}
+
+Params params_from(const Json& params) {
+  if (params.is_null() || params == Json(Json::Array{})) return Params(Json::Object{});
+  if (!params.is_object()) fail(ErrorKind::kInvalidParams, "params must be an object, not {}", params.type_name());
+  return Params(params);
+}
+
+template <class Action>
+void rejecting_on_error(Call& call, const Action& action) {
+  try {
+    action();
+  } catch (const std::exception&) {
+    call.reject(current_error());
+  }
+}
+
+}  // namespace
+
+void dispatch(Services& services, const std::shared_ptr<Call>& call, const std::string& name, const Json& params) {
+  rejecting_on_error(*call, [&] {
+    const Method& method = find_method(name);
+    Request request{services, call, params_from(params)};
+    request.params.allow_only(method.parameters);
+    if (method.threads == nullptr) return method.run(request);
+    if (services.requests > kMaxRequests || services.request_bytes > kMaxRequestBytes) {
+      fail(ErrorKind::kBusy, "the daemon holds at most {} unfinished requests, of {} together; try again later",
+           kMaxRequests, format_bytes(kMaxRequestBytes));
+    }
+    (services.*method.threads).post([&method, request = std::move(request)] {
+      rejecting_on_error(*request.call, [&] {
+        // A cancelled `generate` has a result too, but one that nobody will read must not load its model.
+        const bool has_result = method.run == methods::generate && request.call->session().awaits(*request.call);
+        if (request.call->cancelled() && !has_result) fail(ErrorKind::kCancelled, "the request was cancelled");
+        method.run(request);
+      });
+    });
+  });
+}
+
+Residency::Lease Request::acquire(const ModelName& model) const {
+  return services.residency.acquire(model, call->cancel_check());
+}
+
+void Request::submit(std::unique_ptr<Job> job) const { services.scheduler.submit(std::move(job), call); }
+
+}  // namespace powerinfer

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "daemon/residency/residency.hpp"
+#include "daemon/serve/call.hpp"
+#include "daemon/serve/params.hpp"
+
+namespace powerinfer {
+
+// Starts a request without blocking. The call is answered in the end, whatever happens.
+void dispatch(Services& services, const std::shared_ptr<Call>& call, const std::string& name, const Json& params);
+
+// What a method is given. It replies, submits a job that will, or throws.
+struct Request {
+  Services& services;
+  std::shared_ptr<Call> call;
+  Params params;
+
+  // The model that the `model` parameter means.
+  ModelName model() const;
+  Residency::Lease acquire(const ModelName& model) const;
+  void submit(std::unique_ptr<Job> job) const;
+};
+
+namespace methods {
+
+void generate(const Request& request);
+void score(const Request& request);
+void bench(const Request& request);
+void tokenize(const Request& request);
+void detokenize(const Request& request);
+
+void load(const Request& request);
+void unload(const Request& request);
+void show(const Request& request);
+void status(const Request& request);
+
+void list(const Request& request);
+void pull(const Request& request);
+void prepare(const Request& request);
+void remove(const Request& request);
+
+}  // namespace methods
+}  // namespace powerinfer

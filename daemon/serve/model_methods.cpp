@@ -1,0 +1,114 @@
+// The methods that load models and describe them.
+#include <unistd.h>
+
+#include <map>
+
+#include "daemon/schedule/scoring.hpp"
+#include "daemon/serve/limits.hpp"
+#include "daemon/serve/methods.hpp"
+#include "daemon/serve/services.hpp"
+#include "protocol/wire.hpp"
+
+namespace powerinfer::methods {
+namespace {
+
+template <class Value>
+Json or_null(const std::optional<Value>& value) {
+  return value ? Json(*value) : Json();
+}
+
+// Every weight is in host memory, so none is on a device and no neuron is hot.
+Json::Object model_entry(const ModelStatus& model) {
+  return {{"name", model.name},
+          {"path", model.path.string()},
+          {"state", model.state},
+          {"pinned", model.pinned},
+          {"active_requests", model.active_requests},
+          {"bytes", model.bytes},
+          {"kv_bytes", model.kv_bytes},
+          {"device_bytes", 0},
+          {"neurons", model.neurons},
+          {"hot_neurons", 0},
+          {"computed_share", or_null(model.computed_share)}};
+}
+
+Json::Object limits(const Settings& settings) {
+  return {{"line_bytes", kMaxLineBytes},          {"json_depth", Json::kMaxDepth},
+          {"connections", kMaxConnections},       {"requests", kMaxRequests},
+          {"request_bytes", kMaxRequestBytes},    {"running_requests", Scheduler::kMaxRunning},
+          {"messages", ChatFormat::kMaxMessages}, {"stops", kMaxStops},
+          {"stop_bytes", kMaxStopBytes},          {"logits", Scoring::kMaxLogits},
+          {"batch_size", settings.batch_size},    {"context", settings.context != 0 ? Json(settings.context) : Json()}};
+}
+
+}  // namespace
+
+void load(const Request& request) {
+  const std::optional<bool> pin = request.params.flag("pin");
+  request.call->reply(model_entry(request.services.residency.load(request.model(), pin, request.call->cancel_check())));
+}
+
+void unload(const Request& request) {
+  request.call->reply(model_entry(request.services.residency.unload(request.model(), request.call->cancel_check())));
+}
+
+void show(const Request& request) {
+  const ModelName name = request.model();
+  const auto model = request.services.residency.open(name);
+  const Graph graph = model->record();
+  const Dimensions& dimensions = graph.dimensions;
+  std::uint64_t parameters = 0;
+  std::map<std::string, std::uint64_t> bytes_by_type;
+  for (const Tensor& tensor : model->gguf.tensors) {
+    parameters += tensor.rows() * tensor.columns();
+    bytes_by_type[type_name(tensor.type)] += tensor.data.size();
+  }
+  request.call->reply({{"name", name.name},
+                       {"path", name.path.string()},
+                       {"bytes", model->bytes()},
+                       {"architecture", graph.architecture},
+                       {"sparse", model->gguf.sparse},
+                       {"activation", graph.activation},
+                       {"parameters", parameters},
+                       {"layers", dimensions.layers},
+                       {"width", dimensions.width},
+                       {"neurons", std::uint64_t{dimensions.layers} * dimensions.neurons},
+                       {"heads", dimensions.heads},
+                       {"kv_heads", dimensions.kv_heads},
+                       {"context", dimensions.context},
+                       {"vocabulary", dimensions.vocabulary},
+                       {"kv_bytes_per_token", dimensions.kv_bytes_per_token()},
+                       {"bos_token", model->tokenizer.adds_bos() ? or_null(model->tokenizer.bos()) : Json()},
+                       {"chat_template", or_null(model->gguf.metadata.string("tokenizer.chat_template"))},
+                       {"types", Json::Object(bytes_by_type.begin(), bytes_by_type.end())}});
+}
+
+void status(const Request& request) {
+  const Services& services = request.services;
+  Json::Array backends;
+  Json::Array devices;
+  for (const Plugin& plugin : services.plugins.all()) {
+    backends.emplace_back(Json::Object{{"name", plugin.name},
+                                       {"path", plugin.path.string()},
+                                       {"available", plugin.device != nullptr},
+                                       {"detail", plugin.detail}});
+    if (plugin.device == nullptr) continue;
+    const pi_device_info info = plugin.device->info();
+    devices.emplace_back(Json::Object{{"name", plugin.name},
+                                      {"detail", info.detail.text},
+                                      {"threads", info.threads},
+                                      {"budget_bytes", info.budget_bytes},
+                                      {"used_bytes", info.used_bytes}});
+  }
+  Json::Array models;
+  for (const ModelStatus& model : services.residency.status()) models.emplace_back(model_entry(model));
+  request.call->reply({{"version", POWERINFER_VERSION},
+                       {"protocol", kProtocolVersion},
+                       {"pid", getpid()},
+                       {"limits", limits(services.settings)},
+                       {"backends", std::move(backends)},
+                       {"devices", std::move(devices)},
+                       {"models", std::move(models)}});
+}
+
+}  // namespace powerinfer::methods

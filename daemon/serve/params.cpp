@@ -1,0 +1,115 @@
+#include "daemon/serve/params.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "protocol/error.hpp"
+
+namespace powerinfer {
+namespace {
+
+// Some languages write every number with a fraction.
+std::optional<std::int64_t> whole_number(const Json& value) {
+  if (value.is_integer()) return value.as_integer();
+  const bool exact = value.is_number() && std::abs(value.as_number()) <= 0x1p53;
+  if (exact && value.as_number() == std::floor(value.as_number())) return static_cast<std::int64_t>(value.as_number());
+  return std::nullopt;
+}
+
+std::string shown(const Json& value) { return value.is_number() ? value.dump() : std::string(value.type_name()); }
+
+}  // namespace
+
+std::string abridged(std::string_view text) {
+  constexpr std::size_t kMost = 200;
+  return text.size() <= kMost ? std::string(text) : std::string(text.substr(0, kMost)) + "...";
+}
+
+void Params::allow_only(std::string_view known) const {
+  const std::string padded = fmt::format(" {} ", known);
+  for (const auto& [name, value] : object_.as_object()) {
+    if (name.empty() || name.find(' ') != std::string::npos || padded.find(" " + name + " ") == std::string::npos) {
+      fail(ErrorKind::kInvalidParams, "there is no parameter '{}'; this method takes: {}", abridged(name),
+           known.empty() ? "none" : known);
+    }
+    if (object_.find(name) != &value) fail(ErrorKind::kInvalidParams, "{} is given twice; give it once", name);
+  }
+}
+
+std::string_view Params::one_of(std::initializer_list<std::string_view> names) const {
+  const auto is_given = [this](std::string_view name) { return !object_[name].is_null(); };
+  if (std::ranges::count_if(names, is_given) != 1) {
+    fail(ErrorKind::kInvalidParams, "give exactly one of {}", fmt::join(names, ", "));
+  }
+  return *std::ranges::find_if(names, is_given);
+}
+
+const Json* Params::given(std::string_view name, bool (Json::*is_right)() const, std::string_view wanted) const {
+  const Json& value = object_[name];
+  if (value.is_null()) return nullptr;
+  if (!(value.*is_right)()) fail(ErrorKind::kInvalidParams, "{} must be {}, not {}", name, wanted, value.type_name());
+  return &value;
+}
+
+std::optional<bool> Params::flag(std::string_view name) const {
+  const Json* value = given(name, &Json::is_bool, "true or false");
+  return value != nullptr ? std::optional(value->as_bool()) : std::nullopt;
+}
+
+std::optional<std::int64_t> Params::integer(std::string_view name, std::int64_t least, std::int64_t most) const {
+  const Json& value = object_[name];
+  if (value.is_null()) return std::nullopt;
+  const std::optional<std::int64_t> whole = whole_number(value);
+  if (!whole || *whole < least || *whole > most) {
+    fail(ErrorKind::kInvalidParams, "{} must be an integer from {} to {}, not {}", name, least, most, shown(value));
+  }
+  return whole;
+}
+
+std::optional<double> Params::number(std::string_view name) const {
+  const Json* value = given(name, &Json::is_number, "a number");
+  return value != nullptr ? std::optional(value->as_number()) : std::nullopt;
+}
+
+std::optional<std::string> Params::string(std::string_view name) const {
+  const Json* value = given(name, &Json::is_string, "a string");
+  return value != nullptr ? std::optional(value->as_string()) : std::nullopt;
+}
+
+std::string Params::required_string(std::string_view name) const {
+  std::optional<std::string> value = string(name);
+  if (!value) fail(ErrorKind::kInvalidParams, "{} is missing; give it as a string", name);
+  return std::move(*value);
+}
+
+std::vector<std::string> Params::strings(std::string_view name) const {
+  if (object_[name].is_string()) return {object_[name].as_string()};
+  const Json* list = given(name, &Json::is_array, "a string or a list of strings");
+  if (list == nullptr) return {};
+  std::vector<std::string> strings;
+  for (const Json& item : list->as_array()) {
+    if (!item.is_string())
+      fail(ErrorKind::kInvalidParams, "{}[{}] must be a string, not {}", name, strings.size(), shown(item));
+    strings.push_back(item.as_string());
+  }
+  return strings;
+}
+
+std::vector<Token> Params::tokens(std::string_view name, std::size_t vocabulary) const {
+  const Json* list = given(name, &Json::is_array, "a list of token ids");
+  if (list == nullptr) fail(ErrorKind::kInvalidParams, "{} is missing; give a list of token ids", name);
+  std::vector<Token> tokens;
+  for (const Json& item : list->as_array()) {
+    const std::int64_t id = whole_number(item).value_or(-1);
+    if (static_cast<std::uint64_t>(id) >= vocabulary) {
+      fail(ErrorKind::kInvalidParams, "{}[{}] is {}, but this model's token ids run from 0 to {}", name, tokens.size(),
+           shown(item), vocabulary - 1);
+    }
+    tokens.push_back(static_cast<Token>(id));
+  }
+  return tokens;
+}
+
+}  // namespace powerinfer

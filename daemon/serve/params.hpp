@@ -1,0 +1,42 @@
+#pragma once
+
+#include <initializer_list>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "daemon/text/token.hpp"
+#include "protocol/json.hpp"
+
+namespace powerinfer {
+
+// A request's parameters. Null is the same as absent. Every error is invalid_params, and names the parameter.
+class Params {
+ public:
+  explicit Params(Json object) : object_(std::move(object)) {}
+
+  // `known` lists the names, with spaces between them.
+  void allow_only(std::string_view known) const;
+  // Which of these is given; exactly one must be.
+  std::string_view one_of(std::initializer_list<std::string_view> names) const;
+
+  const Json& operator[](std::string_view name) const { return object_[name]; }
+  std::optional<bool> flag(std::string_view name) const;
+  std::optional<std::int64_t> integer(std::string_view name, std::int64_t least, std::int64_t most) const;
+  std::optional<double> number(std::string_view name) const;
+  std::optional<std::string> string(std::string_view name) const;
+  std::string required_string(std::string_view name) const;
+  // A string, or a list of them.
+  std::vector<std::string> strings(std::string_view name) const;
+  std::vector<Token> tokens(std::string_view name, std::size_t vocabulary) const;
+
+ private:
+  const Json* given(std::string_view name, bool (Json::*is_right)() const, std::string_view wanted) const;
+
+  Json object_;
+};
+
+// For quoting a client's text in a message.
+std::string abridged(std::string_view text);
+
+}  // namespace powerinfer

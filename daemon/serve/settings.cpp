@@ -1,0 +1,143 @@
+#include "daemon/serve/settings.hpp"
+
+#include <toml++/toml.h>
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <array>
+
+#include "protocol/error.hpp"
+#include "protocol/locations.hpp"
+
+namespace powerinfer {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct NumberSetting {
+  std::int64_t Settings::*member;
+  std::int64_t least;
+  std::int64_t most;
+};
+
+struct Key {
+  std::string_view name;
+  std::variant<fs::path Settings::*, std::string Settings::*, NumberSetting> target;
+  const char* variable;
+  const char* help;
+};
+
+constexpr std::array<Key, 9> kKeys{{
+    {"socket", &Settings::socket, "POWERINFER_SOCKET", "The Unix socket to serve"},
+    {"models_dir", &Settings::models_dir, "POWERINFER_MODELS", "The folder of models"},
+    {"plugin_dir", &Settings::plugin_dir, nullptr, "The folder of backend plugins"},
+    {"backend", &Settings::backend, nullptr, "auto, or a plugin's name"},
+    {"default_model", &Settings::default_model, nullptr, "The model for requests that name none"},
+    {"threads", NumberSetting{&Settings::threads, 0, 1024}, nullptr,
+     "Compute threads; 0 for the usable physical cores"},
+    {"batch_size", NumberSetting{&Settings::batch_size, 1, 1 << 16}, nullptr, "Most tokens in one step"},
+    {"context", NumberSetting{&Settings::context, 0, 1 << 24}, nullptr,
+     "Most tokens in one sequence; 0 for the model's own"},
+    {"idle_exit", NumberSetting{&Settings::idle_exit, 0, 1 << 30}, nullptr,
+     "Exit after this many idle seconds; 0 for never"},
+}};
+
+std::string flag_of(const Key& key) {
+  std::string flag = "--" + std::string(key.name);
+  std::replace(flag.begin(), flag.end(), '_', '-');
+  return flag;
+}
+
+// In a file, no shell expands ~, and a relative path starts at the file's own folder.
+fs::path path_in_file(const std::string& text, const fs::path& file) {
+  const auto home = environment("HOME");
+  return home && text.starts_with("~/") ? fs::path(*home) / text.substr(2) : file.parent_path() / text;
+}
+
+void apply(const Key& key, const toml::node& node, const fs::path& file, Settings& settings) {
+  const auto refuse = [&](std::string_view wanted) {
+    fail(ErrorKind::kInvalidParams, "{}, line {}: {} must be {}", file.string(), node.source().begin.line, key.name,
+         wanted);
+  };
+  if (const auto* number = std::get_if<NumberSetting>(&key.target)) {
+    const std::int64_t value = node.value_exact<std::int64_t>().value_or(-1);
+    if (value < number->least || value > number->most) {
+      refuse(fmt::format("a whole number from {} to {}, without quotes", number->least, number->most));
+    }
+    settings.*number->member = value;
+    return;
+  }
+  const std::string text = node.value_exact<std::string>().value_or("");
+  if (text.empty()) refuse("a string in quotes, and not empty");
+  if (const auto* path = std::get_if<fs::path Settings::*>(&key.target)) {
+    settings.** path = path_in_file(text, file);
+  } else {
+    settings.*std::get<std::string Settings::*>(key.target) = text;
+  }
+}
+
+Settings read_file(const fs::path& file) {
+  if (!fs::is_regular_file(file)) fail(ErrorKind::kInvalidParams, "{} is not a file; check --config", file.string());
+  toml::table table;
+  try {
+    table = toml::parse_file(file.string());
+  } catch (const toml::parse_error& error) {
+    fail(ErrorKind::kInvalidParams, "{}, line {}: {}; it must be TOML, saved as UTF-8", file.string(),
+         error.source().begin.line, error.description());
+  }
+  Settings settings;
+  for (const auto& [name, node] : table) {
+    const auto* key = std::ranges::find(kKeys, name.str(), &Key::name);
+    if (key == kKeys.end()) {
+      std::string known;
+      for (const Key& each : kKeys) known += fmt::format("{}{}", known.empty() ? "" : ", ", each.name);
+      fail(ErrorKind::kInvalidParams, "{}, line {}: there is no key '{}'; the keys are {}", file.string(),
+           name.source().begin.line, name.str(), known);
+    }
+    apply(*key, node, file, settings);
+  }
+  return settings;
+}
+
+void add_flags(CLI::App& app, Settings& settings, std::string& config) {
+  app.set_version_flag("--version", "powerinferd " POWERINFER_VERSION);
+  app.add_option("--config", config, "A TOML file of these settings")->type_name("FILE");
+  for (const Key& key : kKeys) {
+    if (const auto* number = std::get_if<NumberSetting>(&key.target)) {
+      app.add_option(flag_of(key), settings.*number->member, key.help)->check(CLI::Range(number->least, number->most));
+      continue;
+    }
+    const auto set = [&settings, &key](const std::string& text) {
+      if (const auto* path = std::get_if<fs::path Settings::*>(&key.target)) settings.** path = text;
+      if (const auto* name = std::get_if<std::string Settings::*>(&key.target)) settings.** name = text;
+    };
+    CLI::Option* option = app.add_option_function<std::string>(flag_of(key), set, key.help);
+    if (key.variable != nullptr) option->envname(key.variable);
+  }
+}
+
+}  // namespace
+
+std::variant<Settings, int> read_settings(int argc, const char* const* argv) {
+  Settings settings;
+  std::string config;
+  CLI::App app("Keeps language models loaded, and serves them on a socket.", "powerinferd");
+  add_flags(app, settings, config);
+  try {
+    // The first pass finds the file, and the second overrides what the file says.
+    app.parse(argc, argv);
+    std::error_code absent;
+    if (config.empty() && fs::exists(user_config_file(), absent)) config = user_config_file();
+    if (!config.empty()) settings = read_file(config);
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
+  if (settings.socket.empty()) settings.socket = user_socket_path();
+  settings.models_dir = fs::absolute(settings.models_dir.empty() ? user_models_folder() : settings.models_dir);
+  settings.plugin_dir = fs::absolute(settings.plugin_dir.empty() ? program_folder().parent_path() / "lib/powerinfer"
+                                                                 : settings.plugin_dir);
+  return settings;
+}
+
+}  // namespace powerinfer

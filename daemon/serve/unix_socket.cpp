@@ -1,0 +1,94 @@
+#include "daemon/serve/unix_socket.hpp"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+
+#include <cerrno>
+
+#include "protocol/error.hpp"
+
+namespace powerinfer {
+namespace {
+
+struct SocketAddress : sockaddr_un {
+  explicit SocketAddress(const std::string& path) : sockaddr_un{.sun_family = AF_UNIX} {
+    if (path.size() >= sizeof sun_path) {
+      fail(ErrorKind::kInvalidParams,
+           "the socket's path has {} bytes, but the system allows {}; give a shorter --socket", path.size(),
+           sizeof sun_path - 1);
+    }
+    path.copy(sun_path, path.size());
+  }
+  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(this); }
+};
+
+Descriptor stream_socket() { return Descriptor(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)); }
+
+}  // namespace
+
+ListeningSocket::ListeningSocket(std::filesystem::path path) : path_(std::move(path)), socket_(stream_socket()) {
+  const SocketAddress address(path_);
+  const auto require = [this](bool done) {
+    if (done) return;
+    fail(ErrorKind::kStorageFailed, "cannot listen on {}: {}; give another --socket", path_.string(), errno_text());
+  };
+  std::error_code reported_below;
+  std::filesystem::create_directories(path_.parent_path(), reported_below);
+  lock_ = Descriptor(open((path_.string() + ".lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
+  require(lock_ && socket_);
+  if (flock(lock_.get(), LOCK_EX | LOCK_NB) != 0) {
+    require(errno == EWOULDBLOCK);
+    throw AlreadyRunning(
+        fmt::format("another powerinferd already serves {}; use it, or give another --socket", path_.string()));
+  }
+  remove_stale_file();
+  // The file takes its mode from the socket, so it is never open to others.
+  require(fchmod(socket_.get(), 0600) == 0 && bind(socket_.get(), address.get(), sizeof address) == 0 &&
+          listen(socket_.get(), SOMAXCONN) == 0);
+}
+
+void ListeningSocket::remove_stale_file() const {
+  const std::filesystem::file_status status = std::filesystem::symlink_status(path_);
+  if (!exists(status)) return;
+  const SocketAddress address(path_);
+  if (!is_socket(status) || connect(stream_socket().get(), address.get(), sizeof address) == 0 ||
+      errno != ECONNREFUSED) {
+    fail(ErrorKind::kStorageFailed, "{} is {}; remove it, or give another --socket", path_.string(),
+         is_socket(status) ? "in use by another program" : "there already, and is not a socket");
+  }
+  std::filesystem::remove(path_);
+}
+
+void ListeningSocket::withdraw() {
+  if (!lock_) return;
+  unlink(path_.c_str());
+  lock_ = Descriptor();
+}
+
+bool peer_is_trusted(int socket) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && (peer.uid == geteuid() || peer.uid == 0);
+}
+
+// With no room for them, the kernel closes any descriptors that the client passed.
+std::optional<std::size_t> receive_bytes(int socket, std::span<char> buffer) {
+  iovec part{buffer.data(), buffer.size()};
+  msghdr message{.msg_iov = &part, .msg_iovlen = 1};
+  const ssize_t count = recvmsg(socket, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+  if (count < 0 && (errno == EAGAIN || errno == EINTR)) return std::nullopt;
+  return count > 0 ? static_cast<std::size_t>(count) : 0;
+}
+
+void allow_many_descriptors() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+}  // namespace powerinfer

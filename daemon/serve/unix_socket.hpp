@@ -1,0 +1,46 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <stdexcept>
+
+#include "protocol/descriptor.hpp"
+
+namespace powerinfer {
+
+struct AlreadyRunning : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// A listening socket that only its owner can connect to. A lock beside it tells a live daemon from a stale file.
+class ListeningSocket {
+ public:
+  // Throws AlreadyRunning, or an Error.
+  explicit ListeningSocket(std::filesystem::path path);
+  ListeningSocket(const ListeningSocket&) = delete;
+  ListeningSocket& operator=(const ListeningSocket&) = delete;
+  ~ListeningSocket() { withdraw(); }
+
+  int release_descriptor() { return socket_.release(); }
+  // Removes the file, and lets another daemon have its path.
+  void withdraw();
+
+ private:
+  void remove_stale_file() const;
+
+  std::filesystem::path path_;
+  Descriptor lock_;
+  Descriptor socket_;
+};
+
+// Whether the peer is the daemon's own user or root.
+bool peer_is_trusted(int socket);
+
+// Nothing if it would block, and 0 at the end of the stream or on an error.
+std::optional<std::size_t> receive_bytes(int socket, std::span<char> buffer);
+
+// Raises the soft limit on open files as far as it goes.
+void allow_many_descriptors();
+
+}  // namespace powerinfer

@@ -1,0 +1,124 @@
+// The plugin's C interface.
+#include <powerinfer_backend.h>
+
+#include <cstdio>
+#include <new>
+
+#include "plugins/cpu/cores.hpp"
+#include "plugins/cpu/failure.hpp"
+#include "plugins/cpu/isa.hpp"
+#include "plugins/cpu/program.hpp"
+
+namespace cpu = powerinfer::cpu;
+
+struct pi_device {
+  cpu::Device device;
+};
+struct pi_weights {
+  cpu::Weights weights;
+};
+struct pi_cache {
+  cpu::Cache cache;
+};
+struct pi_program {
+  cpu::Program program;
+  const pi_batch* submitted = nullptr;
+};
+
+namespace {
+
+void write_text(pi_text& to, const char* text) { std::snprintf(to.text, sizeof to.text, "%s", text); }
+
+template <class Action>
+pi_status guarded(pi_text* error, const Action& action) noexcept {
+  try {
+    action();
+    return PI_OK;
+  } catch (const cpu::Failure& failure) {
+    write_text(*error, failure.what());
+    return failure.status;
+  } catch (const std::bad_alloc&) {
+    write_text(*error, "the cpu plugin ran out of memory; unload a model");
+    return PI_OUT_OF_MEMORY;
+  } catch (const std::exception& failure) {
+    write_text(*error, failure.what());
+    return PI_FAILED;
+  }
+}
+
+pi_status device_open(const pi_device_options* options, pi_device** device, pi_text* error) {
+  return guarded(error, [&] {
+    const std::size_t threads = options->threads != 0 ? options->threads : cpu::usable_cores(cpu::allowed_processors());
+    *device = new pi_device{{cpu::choose_kernels(), cpu::ThreadPool(threads)}};
+  });
+}
+
+void device_info(const pi_device* handle, pi_device_info* info) {
+  info->budget_bytes = info->used_bytes = 0;
+  info->threads = static_cast<std::uint32_t>(handle->device.pool.threads());
+  write_text(info->detail, handle->device.kernels.name);
+}
+
+pi_status device_bandwidth(pi_device* handle, double* bytes_per_second, pi_text* error) {
+  return guarded(error, [&] { *bytes_per_second = handle->device.measure_bandwidth(); });
+}
+
+pi_status weights_load(pi_device* handle, const pi_tensor* tensors, std::uint32_t count, pi_weights** weights,
+                       pi_text* error) {
+  return guarded(error, [&] { *weights = new pi_weights{{handle->device, {tensors, count}}}; });
+}
+
+pi_status cache_create(pi_device* /*device*/, const pi_cache_spec* spec, pi_cache** cache, pi_text* error) {
+  return guarded(error, [&] { *cache = new pi_cache{cpu::Cache(*spec)}; });
+}
+
+pi_status cache_commit(pi_cache* handle, std::uint32_t page, pi_text* error) {
+  return guarded(error, [&] { handle->cache.commit(page); });
+}
+
+void cache_release(pi_cache* handle, std::uint32_t page) { handle->cache.release(page); }
+
+pi_status program_create(pi_weights* weights, pi_cache* cache, const pi_program_spec* spec, pi_program** program,
+                         pi_text* error) {
+  return guarded(error, [&] { *program = new pi_program{{weights->weights, cache->cache, *spec}}; });
+}
+
+// The waiting thread leads the pool. A thread of our own would only compete with it for a core.
+pi_status submit(pi_program* handle, const pi_batch* batch, pi_text* /*error*/) {
+  handle->submitted = batch;
+  return PI_OK;
+}
+
+pi_status wait_for_step(pi_program* handle, pi_work* work, pi_text* error) {
+  return guarded(error, [&] { handle->program.run(*handle->submitted, *work); });
+}
+
+template <class Handle>
+void destroy(Handle* handle) {
+  delete handle;
+}
+
+constexpr pi_backend kBackend{
+    .struct_size = sizeof(pi_backend),
+    .abi_major = PI_ABI_MAJOR,
+    .abi_minor = PI_ABI_MINOR,
+    .name = "cpu",
+    .device_open = device_open,
+    .device_close = destroy<pi_device>,
+    .device_info = device_info,
+    .device_bandwidth = device_bandwidth,
+    .weights_load = weights_load,
+    .weights_free = destroy<pi_weights>,
+    .cache_create = cache_create,
+    .cache_commit = cache_commit,
+    .cache_release = cache_release,
+    .cache_free = destroy<pi_cache>,
+    .program_create = program_create,
+    .program_free = destroy<pi_program>,
+    .submit = submit,
+    .wait = wait_for_step,
+};
+
+}  // namespace
+
+const pi_backend* powerinfer_backend() { return &kBackend; }

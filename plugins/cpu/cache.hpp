@@ -1,0 +1,34 @@
+#pragma once
+
+#include <vector>
+
+#include "plugins/cpu/memory.hpp"
+#include "plugins/cpu/step.hpp"
+
+namespace powerinfer::cpu {
+
+// Pages of F16 keys and values, and attention over them.
+class Cache {
+ public:
+  explicit Cache(const pi_cache_spec& spec);
+
+  void commit(std::size_t page);
+  void release(std::size_t page);
+
+  void store(const Step& step, std::size_t layer, Activations keys, Activations values) const;
+  void attend(const Step& step, const pi_attend& op, Activations queries, Activations result) const;
+
+ private:
+  std::size_t head_offset(std::size_t layer, std::size_t head) const { return (layer * heads_ + head) * head_halves_; }
+  void attend_sequence(const Step& step, const pi_attend& op, std::size_t first, std::size_t count, Activations queries,
+                       Activations result) const;
+
+  std::size_t layers_;
+  std::size_t heads_;
+  std::size_t head_size_;
+  std::size_t head_halves_;
+  std::vector<Memory> memory_;
+  std::vector<Half*> pages_;
+};
+
+}  // namespace powerinfer::cpu

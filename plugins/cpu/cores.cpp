@@ -1,0 +1,67 @@
+#include "plugins/cpu/cores.hpp"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <fstream>
+#include <set>
+#include <string>
+
+namespace powerinfer::cpu {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Whole processors that one cgroup folder allows, of either cgroup version. "max" and -1 mean no limit.
+std::size_t folder_quota(const fs::path& folder) {
+  std::int64_t quota = 0;
+  std::int64_t period = 0;
+  if (!(std::ifstream(folder / "cpu.max") >> quota >> period)) {
+    std::ifstream(folder / "cpu.cfs_quota_us") >> quota;
+    std::ifstream(folder / "cpu.cfs_period_us") >> period;
+  }
+  return quota > 0 && period > 0 ? static_cast<std::size_t>(quota / period) : SIZE_MAX;
+}
+
+// A limit on any ancestor applies too.
+std::size_t cgroup_quota(const fs::path& root) {
+  std::size_t quota = SIZE_MAX;
+  std::ifstream memberships(root / "proc/self/cgroup");
+  for (std::string id, controllers, group; std::getline(memberships, id, ':') &&
+                                           std::getline(memberships, controllers, ':') &&
+                                           std::getline(memberships, group);) {
+    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
+    fs::path folder = root / "sys/fs/cgroup" / controllers;
+    quota = std::min(quota, folder_quota(folder));
+    for (const fs::path& part : fs::path(group).relative_path()) quota = std::min(quota, folder_quota(folder /= part));
+  }
+  return quota;
+}
+
+}  // namespace
+
+std::vector<int> allowed_processors() {
+  constexpr int kMaxProcessors = 8192;
+  std::vector<cpu_set_t> mask(kMaxProcessors / CPU_SETSIZE);
+  const std::size_t bytes = mask.size() * sizeof(cpu_set_t);
+  std::vector<int> processors;
+  if (sched_getaffinity(0, bytes, mask.data()) != 0) return processors;
+  for (int processor = 0; processor < kMaxProcessors; ++processor) {
+    if (CPU_ISSET_S(processor, bytes, mask.data())) processors.push_back(processor);
+  }
+  return processors;
+}
+
+std::size_t usable_cores(const std::vector<int>& processors, const fs::path& root) {
+  std::set<std::string> cores;
+  for (const int processor : processors) {
+    const std::string name = "cpu" + std::to_string(processor);
+    std::string siblings = name;
+    std::ifstream(root / "sys/devices/system/cpu" / name / "topology/thread_siblings_list") >> siblings;
+    cores.insert(siblings);
+  }
+  return std::max<std::size_t>(1, std::min(cores.size(), cgroup_quota(root)));
+}
+
+}  // namespace powerinfer::cpu

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <vector>
+
+namespace powerinfer::cpu {
+
+// The processors that this thread may run on.
+std::vector<int> allowed_processors();
+
+// The physical cores among `processors`, or the cgroup's CPU quota if that is less. `root` holds proc/ and sys/.
+std::size_t usable_cores(const std::vector<int>& processors, const std::filesystem::path& root = "/");
+
+}  // namespace powerinfer::cpu

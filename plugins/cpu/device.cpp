@@ -1,0 +1,34 @@
+#include "plugins/cpu/device.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+
+#include "plugins/cpu/memory.hpp"
+
+namespace powerinfer::cpu {
+
+double Device::measure_bandwidth() {
+  constexpr std::size_t kPiece = std::size_t{2} << 20;
+  constexpr std::size_t kPieces = 512;
+  constexpr int kRounds = 4;
+  const Memory memory(kPieces * kPiece);
+  auto* bytes = memory.as<std::uint8_t>();
+  // Untouched memory would all be one shared page of zeros.
+  pool.run(kPieces,
+           [&](std::size_t begin, std::size_t end) { std::memset(bytes + begin * kPiece, 1, (end - begin) * kPiece); });
+  double best = 0;
+  for (int round = 0; round < kRounds; ++round) {
+    for (const std::size_t distance : {0, 1024, 8192}) {
+      const auto start = std::chrono::steady_clock::now();
+      pool.run(kPieces, [&](std::size_t begin, std::size_t end) {
+        kernels.read_memory(bytes + begin * kPiece, (end - begin) * kPiece, distance);
+      });
+      const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
+      best = std::max(best, kPieces * kPiece / took.count());
+    }
+  }
+  return best;
+}
+
+}  // namespace powerinfer::cpu

@@ -1,0 +1,173 @@
+#include "plugins/cpu/feed_forward.hpp"
+
+#include <algorithm>
+#include <atomic>
+
+namespace powerinfer::cpu {
+namespace {
+
+constexpr std::size_t kMaxSpan = 2048;
+
+// How many neurons to finish, for all tokens, before moving on. One token wants long lists, for prefetching. Several
+// want the span's rows to stay in cache, so that memory is read once for all of them.
+std::size_t span_for(const Step& step) { return step.tokens == 1 ? kMaxSpan : 256; }
+
+// Some neurons of one span, with a value each.
+struct NeuronList {
+  std::uint32_t neurons[kMaxSpan];
+  float values[kMaxSpan];
+  std::size_t count = 0;
+
+  Rows rows() const { return {.count = count, .list = neurons}; }
+
+  // Without a branch, since which neurons fire is not predictable.
+  void add_if(bool wanted, std::size_t neuron, float value) {
+    neurons[count] = static_cast<std::uint32_t>(neuron);
+    values[count] = value;
+    count += wanted ? 1 : 0;
+  }
+};
+
+// Counts the distinct rows of a span that were read.
+class RowTally {
+ public:
+  RowTally(std::size_t first, std::size_t count) : first_(first), count_(count) { std::fill_n(read_, count, false); }
+
+  void add(const NeuronList& list) {
+    for (std::size_t i = 0; i < list.count; ++i) read_[list.neurons[i] - first_] = true;
+  }
+  std::uint64_t rows() const { return std::count(read_, read_ + count_, true); }
+
+ private:
+  bool read_[kMaxSpan];
+  std::size_t first_;
+  std::size_t count_;
+};
+
+void count(std::uint64_t& counter, std::uint64_t amount) {
+  std::atomic_ref(counter).fetch_add(amount, std::memory_order_relaxed);
+}
+
+void yield_all(const Step& step, const PackedInput& input, const Linear& gate, const Linear& up, Activations gates,
+               Activations yields) {
+  const std::size_t neurons = yields.width;
+  step.pool.run(divide_up(neurons, kRowGrain), [&](std::size_t begin, std::size_t end) {
+    begin *= kRowGrain;
+    end = std::min(end * kRowGrain, neurons);
+    up.apply(step, input, begin, end, yields);
+    if (gate.matrix == nullptr) return;
+    gate.apply(step, input, begin, end, gates);
+    for (std::size_t token = 0; token < step.tokens; ++token) {
+      for (std::size_t i = begin; i < end; ++i) yields[token][i] *= gates[token][i];
+    }
+  });
+  step.work.bytes_read += up.matrix->bytes() + (gate.matrix != nullptr ? gate.matrix->bytes() : 0);
+  step.work.neurons_computed += step.tokens * neurons;
+}
+
+struct Selection {
+  Activations scores;
+  float threshold;
+};
+
+// Selects, computes the gate of the selected neurons, and reads `up` only where the gate fired.
+void yield_span(const Step& step, const PackedInput& input, const Linear& gate, const Linear& up, Selection selection,
+                std::size_t first, std::size_t last, Activations yields) {
+  NeuronList list;
+  float products[kMaxSpan];
+  RowTally gate_rows(first, last - first);
+  RowTally up_rows(first, last - first);
+  std::uint64_t selected = 0;
+  const auto compute = [&](const Linear& linear, std::size_t token, RowTally& tally) {
+    input.multiply(*linear.matrix, list.rows(), token, products, 0);
+    linear.finish(step.kernels, list.rows(), products);
+    tally.add(list);
+  };
+  for (std::size_t token = 0; token < step.tokens; ++token) {
+    const float* scores = selection.scores[token];
+    list.count = 0;
+    for (std::size_t i = first; i < last; ++i) list.add_if(scores[i] >= selection.threshold, i, 1);
+    selected += list.count;
+    if (gate.matrix != nullptr) {
+      compute(gate, token, gate_rows);
+      const std::size_t candidates = std::exchange(list.count, 0);
+      for (std::size_t i = 0; i < candidates; ++i) list.add_if(products[i] != 0, list.neurons[i], products[i]);
+    }
+    compute(up, token, up_rows);
+    // Zero, or NaN where the predictor is broken, which must not pass for "not selected".
+    for (std::size_t i = first; i < last; ++i)
+      yields[token][i] = scores[i] - scores[i];  // NOLINT(misc-redundant-expression)
+    for (std::size_t i = 0; i < list.count; ++i) yields[token][list.neurons[i]] += list.values[i] * products[i];
+  }
+  count(step.work.neurons_computed, selected);
+  count(step.work.bytes_read, up_rows.rows() * up.matrix->row_bytes +
+                                  (gate.matrix != nullptr ? gate_rows.rows() * gate.matrix->row_bytes : 0));
+}
+
+void yield_selected(const Step& step, const PackedInput& input, const Linear& gate, const Linear& up,
+                    Selection selection, Activations yields) {
+  constexpr std::size_t kGrain = 128;
+  step.pool.run(divide_up(yields.width, kGrain), [&](std::size_t begin, std::size_t end) {
+    end = std::min(end * kGrain, yields.width);
+    for (std::size_t first = begin * kGrain; first < end; first += span_for(step)) {
+      yield_span(step, input, gate, up, selection, first, std::min(first + span_for(step), end), yields);
+    }
+  });
+}
+
+// Threads share out the columns, not the neurons, so every sum runs in the order of the neurons.
+void sum_neuron_rows(const Step& step, const Linear& down, bool skip_nothing, Activations yields, Activations result) {
+  const std::size_t strip = round_up(divide_up(result.width, step.pool.threads()), 4 * kUnit);
+  step.pool.run(divide_up(result.width, strip), [&](std::size_t begin, std::size_t end) {
+    begin *= strip;
+    end = std::min(end * strip, result.width);
+    for (std::size_t token = 0; token < step.tokens; ++token) {
+      for (std::size_t i = begin; i < end; ++i) result[token][i] = down.bias != nullptr ? down.bias[i] : 0;
+    }
+    NeuronList list;
+    for (std::size_t first = 0; first < yields.width; first += span_for(step)) {
+      const std::size_t last = std::min(first + span_for(step), yields.width);
+      RowTally tally(first, last - first);
+      for (std::size_t token = 0; token < step.tokens; ++token) {
+        const float* values = yields[token];
+        list.count = 0;
+        for (std::size_t i = first; i < last; ++i) list.add_if(skip_nothing || values[i] != 0, i, values[i]);
+        down.matrix->kernels->add_rows(*down.matrix, list.rows(), list.values, begin, end, result[token]);
+        if (begin == 0) tally.add(list);
+      }
+      if (begin == 0) count(step.work.bytes_read, tally.rows() * down.matrix->row_bytes);
+    }
+  });
+}
+
+}  // namespace
+
+FeedForward::FeedForward(std::size_t max_neurons, std::size_t max_tokens)
+    : yields_(max_neurons * max_tokens * sizeof(float)), gates_(max_neurons * max_tokens * sizeof(float)) {}
+
+void FeedForward::run(const Step& step, const pi_feed_forward& op, PackedInput& packed, Activations input,
+                      Activations scores, Activations result) const {
+  const Linear gate = Linear::of(step.weights, op.gate, op.gate_activation, op.activation_threshold);
+  const Linear up = Linear::of(step.weights, op.up, op.up_activation, op.activation_threshold);
+  const Projection down{Linear::of(step.weights, op.down), result};
+  const Activations yields{yields_.as<float>(), up.matrix->rows};
+  step.work.neurons_offered += step.tokens * yields.width;
+
+  // Each token has its own selection, and so is a tile by itself.
+  packed.start(step, input, scores.data != nullptr ? 1 : kTileTokens);
+  if (gate.matrix != nullptr) packed.pack_for(step, *gate.matrix);
+  packed.pack_for(step, *up.matrix);
+  if (scores.data != nullptr) {
+    yield_selected(step, packed, gate, up, {scores, op.score_threshold}, yields);
+  } else {
+    yield_all(step, packed, gate, up, {gates_.as<float>(), yields.width}, yields);
+  }
+
+  if (op.neuron_major != 0) {
+    sum_neuron_rows(step, down.linear, op.skip_nothing != 0, yields, result);
+  } else {
+    project(step, packed, yields, {&down, 1});
+  }
+}
+
+}  // namespace powerinfer::cpu

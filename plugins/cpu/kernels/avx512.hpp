@@ -1,0 +1,50 @@
+#pragma once
+
+// Include the intrinsics first: the compiler's, or an emulation of them.
+#include "plugins/cpu/kernels/table.hpp"
+
+namespace powerinfer::cpu {
+
+// AVX-512 F, BW, DQ, VL and VNNI.
+struct Avx512 : Vectors<16> {
+  static constexpr std::size_t kRegisters = 32;
+  static constexpr bool kDotTakesFullBytes = true;
+
+  static Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+
+  static Words widen_u8(const void* from) { return as<Words>(_mm512_cvtepu8_epi32(load<__m128i>(from))); }
+  static Words widen_i8(const void* from) { return as<Words>(_mm512_cvtepi8_epi32(load<__m128i>(from))); }
+  static Words widen_u16(const void* from) { return as<Words>(_mm512_cvtepu16_epi32(load<__m256i>(from))); }
+  static void store_i8(std::int8_t* to, Ints values) { store(to, _mm512_cvtepi32_epi8(as<__m512i>(values))); }
+
+  static Floats load_halves(const void* from) { return _mm512_cvtph_ps(load<__m256i>(from)); }
+  static Floats splat_half(const void* from) { return _mm512_cvtph_ps(_mm256_set1_epi16(load<std::int16_t>(from))); }
+  static void store_halves(Half* to, Floats values) { store(to, _mm512_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT)); }
+  POWERINFER_INLINE static Floats gather_halves(const std::uint8_t* const* rows, std::size_t at) {
+    const auto eight = [&](std::size_t first) POWERINFER_INLINE {
+      const auto half = [&](std::size_t row) { return load<std::int16_t>(rows[first + row] + at); };
+      return _mm_setr_epi16(half(0), half(1), half(2), half(3), half(4), half(5), half(6), half(7));
+    };
+    return _mm512_cvtph_ps(_mm256_set_m128i(eight(8), eight(0)));
+  }
+
+  POWERINFER_INLINE static Words load_quads(const std::uint8_t* const* rows, std::size_t at) {
+    __m512i quads = _mm512_castsi128_si512(load<__m128i>(rows[0] + at));
+    quads = _mm512_inserti32x4(quads, load<__m128i>(rows[4] + at), 1);
+    quads = _mm512_inserti32x4(quads, load<__m128i>(rows[8] + at), 2);
+    return as<Words>(_mm512_inserti32x4(quads, load<__m128i>(rows[12] + at), 3));
+  }
+
+  // Two chains hide the instruction's latency.
+  template <int Max, std::size_t Count>
+  POWERINFER_INLINE static Ints dot(const Words (&weights)[Count], const std::int8_t* steps) {
+    __m512i sums[2] = {};
+    for (std::size_t i = 0; i < Count; ++i) {
+      const __m512i four = _mm512_set1_epi32(load<std::int32_t>(steps + 4 * i));
+      sums[i % 2] = _mm512_dpbusd_epi32(sums[i % 2], as<__m512i>(weights[i]), four);
+    }
+    return as<Ints>(sums[0]) + as<Ints>(sums[1]);
+  }
+};
+
+}  // namespace powerinfer::cpu

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cmath>
+
+#include "plugins/cpu/kernels/vectors.hpp"
+
+namespace powerinfer::cpu {
+
+template <class V, class Function>
+void map_floats(float* x, std::size_t count, Function function) {
+  for (std::size_t i = 0; i < count; i += V::kLanes) {
+    V::store_some(x + i, function(V::load_some(x + i, count - i)), count - i);
+  }
+}
+
+// Every activation lets a NaN through, so that a broken model shows in its logits.
+template <class V>
+void activate(std::uint32_t activation, float threshold, float* x, std::size_t count) {
+  using Floats = typename V::Floats;
+  switch (activation) {
+    case PI_RELU:
+      return map_floats<V>(x, count, [threshold](Floats v) { return v <= threshold ? Floats{} : v; });
+    case PI_RELU_SQUARED:
+      return map_floats<V>(x, count, [](Floats v) { return v <= 0 ? Floats{} : v * v; });
+    case PI_SILU:
+      return map_floats<V>(x, count, [](Floats v) { return v / (1 + V::exp(-v)); });
+    case PI_GELU_TANH:
+      // (1 + tanh z) / 2 is the logistic function of 2z.
+      return map_floats<V>(x, count,
+                           [](Floats v) { return v / (1 + V::exp(-1.59576912F * (v + 0.044715F * v * v * v))); });
+    case PI_GELU:
+      for (std::size_t i = 0; i < count; ++i) x[i] *= 0.5F * erfcf(x[i] * -0.70710678F);
+      return;
+    default:
+      return;
+  }
+}
+
+template <class V>
+void normalize(const float* x, std::size_t count, bool centre, float epsilon, const float* weight, const float* bias,
+               float* y) {
+  using Floats = typename V::Floats;
+  Floats total{};
+  for (std::size_t i = 0; centre && i < count; i += V::kLanes) total += V::load_some(x + i, count - i);
+  const float mean = V::sum(total) / static_cast<float>(count);
+  Floats squares{};
+  for (std::size_t i = 0; i < count; i += V::kLanes) {
+    Floats deviation = V::load_some(x + i, count - i) - mean;
+    if (count - i < V::kLanes)
+      deviation = V::lane_numbers() < static_cast<std::uint32_t>(count - i) ? deviation : Floats{};
+    squares = V::fma(deviation, deviation, squares);
+  }
+  const float variance = V::sum(squares) / static_cast<float>(count);
+  // A sum that overflowed would scale everything to a plausible zero.
+  const float scale = variance < INFINITY ? 1 / sqrtf(variance + epsilon) : NAN;
+  for (std::size_t i = 0; i < count; i += V::kLanes) {
+    const std::size_t left = count - i;
+    const Floats offset = bias != nullptr ? V::load_some(bias + i, left) : Floats{};
+    V::store_some(y + i, V::fma((V::load_some(x + i, left) - mean) * scale, V::load_some(weight + i, left), offset),
+                  left);
+  }
+}
+
+template <class V>
+void to_halves(const float* x, std::size_t count, Half* halves) {
+  std::size_t i = 0;
+  for (; i + V::kLanes <= count; i += V::kLanes) V::store_halves(halves + i, load<typename V::Floats>(x + i));
+  if (i == count) return;
+  Half last[V::kLanes];
+  V::store_halves(last, V::load_some(x + i, count - i));
+  std::memcpy(halves + i, last, (count - i) * sizeof(Half));
+}
+
+template <class V>
+std::int32_t read_memory(const std::uint8_t* bytes, std::size_t count, std::size_t prefetch_distance) {
+  using Ints = typename V::Ints;
+  constexpr std::size_t kStride = 4 * kCacheLine;
+  Ints digest{};
+  for (std::size_t at = 0; at < count; at += kStride) {
+    if (prefetch_distance != 0) prefetch<kStride>(bytes + at + prefetch_distance);
+    for (std::size_t i = 0; i < kStride; i += sizeof(Ints)) digest ^= load<Ints>(bytes + at + i);
+  }
+  return V::spread_max(digest)[0];
+}
+
+}  // namespace powerinfer::cpu

@@ -1,0 +1,119 @@
+#pragma once
+
+#include <algorithm>
+
+#include "plugins/cpu/kernels/vectors.hpp"
+
+// F32, F16 and BF16 weights times float activations, in register tiles of rows by tokens.
+namespace powerinfer::cpu {
+
+template <class V, pi_type Type>
+struct FloatFormat {
+  using Floats = typename V::Floats;
+  static constexpr std::size_t kValueBytes = Type == PI_F32 ? 4 : 2;
+  static constexpr std::size_t kBlockBytes = kUnit * kValueBytes;
+  static constexpr std::size_t kBlockUnits = 1;
+
+  POWERINFER_INLINE static Floats read(const std::uint8_t* row, std::size_t column) {
+    const std::uint8_t* at = row + column * kValueBytes;
+    if constexpr (Type == PI_F32) return load<Floats>(at);
+    if constexpr (Type == PI_F16) return V::load_halves(at);
+    return as<Floats>(V::widen_u16(at) << 16);
+  }
+
+  POWERINFER_INLINE static void add_scaled(const std::uint8_t* row, std::size_t unit, Floats factor, Floats* sums) {
+    for (std::size_t i = 0; i < V::kPerUnit; ++i) {
+      sums[i] = V::fma(read(row, unit * kUnit + i * V::kLanes), factor, sums[i]);
+    }
+  }
+};
+
+// The end of a row that does not fill its last unit, padded with zeros: reading on could leave the mapping.
+template <class Format>
+struct PaddedUnit {
+  std::uint8_t bytes[Format::kBlockBytes] = {};
+
+  void fill(const pi_tensor& matrix, const std::uint8_t* row) {
+    const std::size_t rest = matrix.row_bytes % Format::kBlockBytes;
+    std::memcpy(bytes, row + matrix.row_bytes - rest, rest);
+  }
+};
+
+constexpr std::size_t kFloatTileRows = 4;
+
+template <class V, class Format, std::size_t Tokens>
+struct FloatTile {
+  using Floats = typename V::Floats;
+  Floats sums[kFloatTileRows][Tokens] = {};
+
+  POWERINFER_INLINE void add_unit(const std::uint8_t* const* rows, std::size_t from, const float* x,
+                                  std::size_t x_stride) {
+#pragma GCC unroll 1
+    for (std::size_t column = 0; column < kUnit; column += V::kLanes) {
+      Floats inputs[Tokens];
+      for (std::size_t token = 0; token < Tokens; ++token) inputs[token] = load<Floats>(x + token * x_stride + column);
+      for (std::size_t row = 0; row < kFloatTileRows; ++row) {
+        const Floats weights = Format::read(rows[row], from + column);
+        for (std::size_t token = 0; token < Tokens; ++token) {
+          sums[row][token] = V::fma(weights, inputs[token], sums[row][token]);
+        }
+      }
+    }
+  }
+};
+
+template <class V, class Format, std::size_t Tokens>
+void multiply_float_tokens(const pi_tensor& matrix, const Rows& rows, const float* x, float* y, std::size_t y_stride) {
+  const std::size_t x_stride = round_up(matrix.columns, kUnit);
+  const std::size_t units = matrix.columns / kUnit;
+  for (std::size_t first = 0; first < rows.count; first += kFloatTileRows) {
+    const std::uint8_t* starts[kFloatTileRows];
+    for (std::size_t i = 0; i < kFloatTileRows; ++i)
+      starts[i] = rows.start(matrix, std::min(first + i, rows.count - 1));
+    FloatTile<V, Format, Tokens> tile;
+    std::size_t unit = 0;
+    for (std::size_t part = 0; part < kFloatTileRows; ++part) {
+      const std::uint8_t* ahead = rows.start(matrix, std::min(first + kFloatTileRows + part, rows.count - 1));
+      for (const std::size_t end = (part + 1) * units / kFloatTileRows; unit < end; ++unit) {
+        prefetch<kFloatTileRows * Format::kBlockBytes>(ahead);
+        ahead += kFloatTileRows * Format::kBlockBytes;
+        tile.add_unit(starts, unit * kUnit, x + unit * kUnit, x_stride);
+      }
+    }
+    if (matrix.columns % kUnit != 0) {
+      PaddedUnit<Format> ends[kFloatTileRows];
+      const std::uint8_t* padded[kFloatTileRows];
+      for (std::size_t i = 0; i < kFloatTileRows; ++i) {
+        ends[i].fill(matrix, starts[i]);
+        padded[i] = ends[i].bytes;
+      }
+      tile.add_unit(padded, 0, x + units * kUnit, x_stride);
+    }
+#pragma GCC unroll 4
+    for (std::size_t row = 0; row < kFloatTileRows; ++row) {
+      if (first + row >= rows.count) break;
+#pragma GCC unroll 6
+      for (std::size_t token = 0; token < Tokens; ++token)
+        y[token * y_stride + first + row] = V::sum(tile.sums[row][token]);
+    }
+  }
+}
+
+template <class V, class Format>
+void multiply_floats(const pi_tensor& matrix, const Rows& rows, const void* packed, std::size_t tokens, float* y,
+                     std::size_t y_stride) {
+  constexpr std::size_t kWide = V::kRegisters >= 32 ? 6 : 3;
+  const auto* x = static_cast<const float*>(packed);
+  const std::size_t x_stride = round_up(matrix.columns, kUnit);
+  for (std::size_t token = 0; token < tokens;) {
+    const std::size_t left = tokens - token;
+    const std::size_t width = left >= kWide ? kWide : std::min<std::size_t>(left, 2);
+    const auto multiply = width == kWide ? multiply_float_tokens<V, Format, kWide>
+                          : width == 2   ? multiply_float_tokens<V, Format, 2>
+                                         : multiply_float_tokens<V, Format, 1>;
+    multiply(matrix, rows, x + token * x_stride, y + token * y_stride, y_stride);
+    token += width;
+  }
+}
+
+}  // namespace powerinfer::cpu

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <powerinfer_backend.h>
+
+#include <cstddef>
+#include <cstdint>
+
+// What the rest of the plugin sees of an instruction set. In every kernel, a result's bits depend only on its own
+// row and token, never on which others share the call.
+namespace powerinfer::cpu {
+
+using Half = std::uint16_t;
+
+// The values that share a scale when quantised, and the grain of padding.
+constexpr std::size_t kUnit = 32;
+// The most tokens in one call of `multiply`.
+constexpr std::size_t kTileTokens = 64;
+// The most queries in one call of `attend`.
+constexpr std::size_t kTileQueries = 3;
+constexpr std::size_t kMaxHeadSize = 512;
+
+constexpr std::size_t divide_up(std::size_t count, std::size_t grain) { return (count + grain - 1) / grain; }
+constexpr std::size_t round_up(std::size_t count, std::size_t grain) { return divide_up(count, grain) * grain; }
+
+// A unit of activations in 8 bits. The sums let weights be multiplied as unsigned numbers, and their zero point be
+// applied afterwards.
+struct QuantizedUnit {
+  std::int8_t steps[kUnit];
+  float scale;
+  float sum_times_minus_8;
+  float half_sums_times_minus_32[2];
+};
+
+// Rows first, first + 1, ... of a matrix, or those in `list`.
+struct Rows {
+  std::size_t count = 0;
+  std::size_t first = 0;
+  const std::uint32_t* list = nullptr;
+
+  const std::uint8_t* start(const pi_tensor& matrix, std::size_t index) const {
+    return static_cast<const std::uint8_t*>(matrix.data) +
+           (list != nullptr ? list[index] : first + index) * matrix.row_bytes;
+  }
+};
+
+struct FormatKernels {
+  // `x` is QuantizedUnit [units][tokens] if so, else float [tokens][columns, padded with zeros to whole units].
+  bool takes_quantized;
+  // y[token * y_stride + i] = rows[i] . x[token]
+  void (*multiply)(const pi_tensor& matrix, const Rows& rows, const void* x, std::size_t tokens, float* y,
+                   std::size_t y_stride);
+  // y[c] += factors[i] * rows[i][c], in the order of i, for c in [begin, end). `begin` starts a unit, and `end` does
+  // or is the row's end.
+  void (*add_rows)(const pi_tensor& matrix, const Rows& rows, const float* factors, std::size_t begin, std::size_t end,
+                   float* y);
+};
+
+// Queries that read one key-value head of one sequence. In a page, that head is Half keys [size][PI_PAGE_TOKENS] and
+// then Half values [PI_PAGE_TOKENS][value_stride(size)].
+struct AttentionTile {
+  const Half* const* pages;
+  const std::uint32_t* page_table;
+  std::size_t head_offset;
+  std::size_t head_size;
+  float scale;
+  std::size_t count;
+  const float* queries[kTileQueries];
+  float* results[kTileQueries];
+  std::size_t lengths[kTileQueries];  // ascending: how many positions each query sees
+};
+
+constexpr std::size_t value_stride(std::size_t head_size) { return round_up(head_size, 16); }
+
+struct Kernels {
+  const char* name;
+  // nullptr for a type that has no kernels.
+  const FormatKernels* (*format)(std::uint32_t type);
+  // Writes units[0], units[stride], ...
+  void (*quantize)(const float* x, std::size_t count, QuantizedUnit* units, std::size_t stride);
+  void (*to_halves)(const float* x, std::size_t count, Half* halves);
+  void (*activate)(std::uint32_t activation, float threshold, float* x, std::size_t count);
+  // `centre` makes it a layer norm. `bias` may be null.
+  void (*normalize)(const float* x, std::size_t count, bool centre, float epsilon, const float* weight,
+                    const float* bias, float* y);
+  void (*attend)(const AttentionTile& tile);
+  // Reads whole 4 KiB blocks as fast as it can, and returns a digest so that the reads cannot be dropped.
+  std::int32_t (*read_memory)(const std::uint8_t* bytes, std::size_t count, std::size_t prefetch_distance);
+};
+
+extern const Kernels kPortableKernels;
+extern const Kernels kAvx2Kernels;
+extern const Kernels kAvx512Kernels;
+
+}  // namespace powerinfer::cpu

@@ -1,0 +1,204 @@
+#pragma once
+
+#include "plugins/cpu/kernels/vectors.hpp"
+
+// GGUF's quantised blocks. Each format offers:
+//   add_scaled(row, unit, factor, sums)  sums += factor * one unit of one row, with a lane for each column
+//   unpack(rows, block, visit)           one block of kLanes rows, with a lane for each row: calls visit(unit, step),
+//                                        where step(sum, activations) adds their product to `sum`
+namespace powerinfer::cpu {
+
+constexpr std::uint32_t kLowNibbles = 0x0F0F0F0F;
+
+// An F16 scale, then 16 bytes. Byte i holds value i in its low nibble and value i + 16 in its high one, each plus 8.
+template <class V>
+struct Q4_0 {
+  using Floats = typename V::Floats;
+  using Words = typename V::Words;
+  static constexpr std::size_t kBlockBytes = 18;
+  static constexpr std::size_t kBlockUnits = 1;
+
+  POWERINFER_INLINE static void add_scaled(const std::uint8_t* row, std::size_t unit, Floats factor, Floats* sums) {
+    const std::uint8_t* block = row + unit * kBlockBytes;
+    const Floats scale = factor * V::splat_half(block);
+    constexpr std::size_t kHalf = V::kPerUnit / 2;
+    for (std::size_t i = 0; i < kHalf; ++i) {
+      const Words bytes = V::widen_u8(block + 2 + i * V::kLanes);
+      sums[i] = V::fma(V::to_floats((bytes & 15) - 8), scale, sums[i]);
+      sums[i + kHalf] = V::fma(V::to_floats((bytes >> 4) - 8), scale, sums[i + kHalf]);
+    }
+  }
+
+  template <class Visit>
+  POWERINFER_INLINE static void unpack(const std::uint8_t* const* rows, std::size_t block, Visit visit) {
+    Words weights[8];
+    V::load_transposed(rows, block * kBlockBytes + 2, weights);
+    for (std::size_t i = 0; i < 4; ++i) {
+      weights[i + 4] = weights[i] >> 4 & kLowNibbles;
+      weights[i] &= kLowNibbles;
+    }
+    const Floats scale = V::gather_halves(rows, block * kBlockBytes);
+    visit(block, [&](Floats sum, const QuantizedUnit& x) POWERINFER_INLINE {
+      const Floats dot = V::to_floats(V::template dot<15>(weights, x.steps));
+      return V::fma(V::fma(dot, V::splat(x.scale), V::splat(x.sum_times_minus_8)), scale, sum);
+    });
+  }
+};
+
+// An F16 scale, then 32 signed bytes.
+template <class V>
+struct Q8_0 {
+  using Floats = typename V::Floats;
+  using Words = typename V::Words;
+  static constexpr std::size_t kBlockBytes = 34;
+  static constexpr std::size_t kBlockUnits = 1;
+
+  POWERINFER_INLINE static void add_scaled(const std::uint8_t* row, std::size_t unit, Floats factor, Floats* sums) {
+    const std::uint8_t* block = row + unit * kBlockBytes;
+    const Floats scale = factor * V::splat_half(block);
+    for (std::size_t i = 0; i < V::kPerUnit; ++i) {
+      sums[i] = V::fma(V::to_floats(V::widen_i8(block + 2 + i * V::kLanes)), scale, sums[i]);
+    }
+  }
+
+  template <class Visit>
+  POWERINFER_INLINE static void unpack(const std::uint8_t* const* rows, std::size_t block, Visit visit) {
+    Words weights[8];
+    V::load_transposed(rows, block * kBlockBytes + 2, weights);
+    V::load_transposed(rows, block * kBlockBytes + 18, weights + 4);
+    const Floats scale = V::gather_halves(rows, block * kBlockBytes);
+    if constexpr (V::kDotTakesFullBytes) {
+      for (Words& four : weights) four ^= 0x80808080;
+      visit(block, [&](Floats sum, const QuantizedUnit& x) POWERINFER_INLINE {
+        const Floats dot = V::to_floats(V::template dot<255>(weights, x.steps));
+        return V::fma(V::fma(dot, V::splat(x.scale), V::splat(x.sum_times_minus_8) * 16), scale, sum);
+      });
+    } else {
+      visit(block, [&](Floats sum, const QuantizedUnit& x) POWERINFER_INLINE {
+        return V::fma(V::to_floats(V::dot_signed(weights, x.steps)) * x.scale, scale, sum);
+      });
+    }
+  }
+};
+
+// 256 values: F16 factors for the scales and the minimums, 12 bytes holding a 6-bit scale and minimum for each unit,
+// then four runs of 32 bytes, whose low and high nibbles are two units.
+template <class V>
+struct Q4_K {
+  using Floats = typename V::Floats;
+  using Words = typename V::Words;
+  static constexpr std::size_t kBlockBytes = 144;
+  static constexpr std::size_t kBlockUnits = 8;
+
+  // From the 12 bytes as three words, the scale and the minimum of a unit.
+  template <class Word>
+  POWERINFER_INLINE static std::pair<Word, Word> scale_and_minimum(const Word* packed, std::size_t unit) {
+    const auto shift = static_cast<std::uint32_t>(unit % 4 * 8);
+    const Word scales = packed[0] >> shift;
+    const Word minimums = packed[1] >> shift;
+    if (unit < 4) return {scales & 63, minimums & 63};
+    const Word both = packed[2] >> shift;
+    return {(both & 15) | (scales >> 2 & 48), (both >> 4 & 15) | (minimums >> 2 & 48)};
+  }
+
+  POWERINFER_INLINE static void add_scaled(const std::uint8_t* row, std::size_t unit, Floats factor, Floats* sums) {
+    const std::uint8_t* block = row + unit / kBlockUnits * kBlockBytes;
+    unit %= kBlockUnits;
+    std::uint32_t packed[3];
+    std::memcpy(packed, block + 4, sizeof packed);
+    const auto [steps, minimum] = scale_and_minimum(packed, unit);
+    const Floats scale = V::splat_half(block) * static_cast<float>(steps);
+    const Floats offset = V::splat_half(block + 2) * -static_cast<float>(minimum);
+    for (std::size_t i = 0; i < V::kPerUnit; ++i) {
+      const Words bytes = V::widen_u8(block + 16 + unit / 2 * 32 + i * V::kLanes);
+      const Floats nibbles = V::to_floats(bytes >> static_cast<std::uint32_t>(unit % 2 * 4) & 15);
+      sums[i] = V::fma(V::fma(nibbles, scale, offset), factor, sums[i]);
+    }
+  }
+
+  template <class Visit>
+  POWERINFER_INLINE static void unpack(const std::uint8_t* const* rows, std::size_t block, Visit visit) {
+    const std::size_t at = block * kBlockBytes;
+    Words header[4];
+    V::load_transposed(rows, at, header);
+    const Floats scale_factor = V::gather_halves(rows, at);
+    const Floats minimum_factor = V::gather_halves(rows, at + 2) * 0.125F;
+    for (std::size_t run = 0; run < 4; ++run) {
+      Words bytes[8];
+      V::load_transposed(rows, at + 16 + run * 32, bytes);
+      V::load_transposed(rows, at + 32 + run * 32, bytes + 4);
+      for (std::uint32_t high = 0; high < 2; ++high) {
+        Words weights[8];
+        for (std::size_t i = 0; i < 8; ++i) weights[i] = bytes[i] >> (4 * high) & kLowNibbles;
+        const std::pair<Words, Words> steps = scale_and_minimum(header + 1, 2 * run + high);
+        const Floats scale = V::to_floats(steps.first) * scale_factor;
+        const Floats minimum = V::to_floats(steps.second) * minimum_factor;
+        visit(block * kBlockUnits + 2 * run + high, [&](Floats sum, const QuantizedUnit& x) POWERINFER_INLINE {
+          const Floats dot = V::to_floats(V::template dot<15>(weights, x.steps)) * x.scale;
+          return sum + V::fma(dot, scale, minimum * x.sum_times_minus_8);
+        });
+      }
+    }
+  }
+};
+
+// 256 values, each stored plus 32: 128 bytes of low nibbles, 64 of high bit pairs, a signed scale for each 16 values,
+// and an F16 factor. In each half of the block, unit u takes nibble u / 2 of run u % 2, and bit pair u.
+template <class V>
+struct Q6_K {
+  using Floats = typename V::Floats;
+  using Words = typename V::Words;
+  static constexpr std::size_t kBlockBytes = 210;
+  static constexpr std::size_t kBlockUnits = 8;
+  static constexpr std::size_t kHighBits = 128;
+  static constexpr std::size_t kScales = 192;
+  static constexpr std::size_t kFactor = 208;
+
+  POWERINFER_INLINE static Words join(Words low, Words high, std::uint32_t unit) {
+    return (low >> (unit / 2 * 4) & kLowNibbles) |
+           ((unit < 2 ? high << (4 - 2 * unit) : high >> (2 * unit - 4)) & 0x30303030);
+  }
+
+  POWERINFER_INLINE static void add_scaled(const std::uint8_t* row, std::size_t unit, Floats factor, Floats* sums) {
+    const std::uint8_t* block = row + unit / kBlockUnits * kBlockBytes;
+    unit %= kBlockUnits;
+    const Floats scale = factor * V::splat_half(block + kFactor);
+    for (std::size_t i = 0; i < V::kPerUnit; ++i) {
+      const std::size_t column = i * V::kLanes;
+      const Words low = V::widen_u8(block + unit / 4 * 64 + unit % 2 * 32 + column);
+      const Words high = V::widen_u8(block + kHighBits + unit / 4 * 32 + column);
+      const auto steps = static_cast<float>(load<std::int8_t>(block + kScales + 2 * unit + column / 16));
+      sums[i] = V::fma(V::to_floats((join(low, high, unit % 4) & 63) - 32), scale * steps, sums[i]);
+    }
+  }
+
+  template <class Visit>
+  POWERINFER_INLINE static void unpack(const std::uint8_t* const* rows, std::size_t block, Visit visit) {
+    const std::size_t at = block * kBlockBytes;
+    Words scales[4];
+    V::load_transposed(rows, at + kScales, scales);
+    const Floats factor = V::gather_halves(rows, at + kFactor);
+    for (std::size_t quarter = 0; quarter < 4; ++quarter) {
+      const std::size_t half = quarter / 2;
+      const std::size_t side = quarter % 2;  // the first or the last 16 values of each unit
+      Words low[2][4];
+      Words high[4];
+      V::load_transposed(rows, at + half * 64 + side * 16, low[0]);
+      V::load_transposed(rows, at + half * 64 + 32 + side * 16, low[1]);
+      V::load_transposed(rows, at + kHighBits + half * 32 + side * 16, high);
+#pragma GCC unroll 4
+      for (std::uint32_t unit = 0; unit < 4; ++unit) {
+        Words weights[4];
+        for (std::size_t i = 0; i < 4; ++i) weights[i] = join(low[unit % 2][i], high[i], unit);
+        const auto to_top = static_cast<std::uint32_t>(24 - (unit % 2 * 2 + side) * 8);
+        const Floats scale = V::to_floats(as<typename V::Ints>(scales[2 * half + unit / 2] << to_top) >> 24) * factor;
+        visit(block * kBlockUnits + 4 * half + unit, [&](Floats sum, const QuantizedUnit& x) POWERINFER_INLINE {
+          const Floats dot = V::to_floats(V::template dot<63>(weights, x.steps + 16 * side));
+          return V::fma(V::fma(dot, V::splat(x.scale), V::splat(x.half_sums_times_minus_32[side])), scale, sum);
+        });
+      }
+    }
+  }
+};
+
+}  // namespace powerinfer::cpu

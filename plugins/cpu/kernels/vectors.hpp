@@ -1,0 +1,160 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <utility>
+
+#include "plugins/cpu/kernels/kernels.hpp"
+
+// Vector operations that need no intrinsics. An instruction set (`Isa` throughout) derives from Vectors and adds:
+//   fma(a, b, c)                   a * b + c
+//   load_halves, store_halves      a vector of floats from and to F16
+//   splat_half(p)                  one F16 in every lane
+//   gather_halves(rows, at)        lane i: the F16 at rows[i] + at
+//   load_quads(rows, at)           128-bit part i: the 16 bytes at rows[4 * i] + at
+//   widen_u8, widen_i8, widen_u16  one item into each lane
+//   store_i8                       the low byte of each lane
+//   dot<Max>(weights, steps)       lane i: over k, its 4 unsigned bytes of weights[k] (at most Max) . steps[4k...]
+//   dot_signed(weights, steps)     the same for signed bytes, unless kDotTakesFullBytes
+namespace powerinfer::cpu {
+
+#define POWERINFER_INLINE __attribute__((always_inline))
+
+constexpr std::size_t kCacheLine = 64;
+
+template <std::size_t Lanes>
+struct Vectors {
+  static constexpr std::size_t kLanes = Lanes;
+  // NOLINTBEGIN(modernize-use-using): GCC drops a dependent vector_size from an alias.
+  typedef float Floats __attribute__((vector_size(4 * Lanes)));
+  typedef std::int32_t Ints __attribute__((vector_size(4 * Lanes)));
+  typedef std::uint32_t Words __attribute__((vector_size(4 * Lanes)));
+  // NOLINTEND(modernize-use-using)
+};
+
+template <class Value>
+POWERINFER_INLINE inline Value load(const void* from) {
+  Value value;
+  std::memcpy(&value, from, sizeof value);
+  return value;
+}
+
+template <class Value>
+POWERINFER_INLINE inline void store(void* to, Value value) {
+  std::memcpy(to, &value, sizeof value);
+}
+
+template <class To, class From>
+POWERINFER_INLINE inline To as(From value) {
+  return __builtin_bit_cast(To, value);
+}
+
+template <class Isa>
+struct Simd : Isa {
+  using Floats = typename Isa::Floats;
+  using Ints = typename Isa::Ints;
+  using Words = typename Isa::Words;
+  using Isa::kLanes;
+  static constexpr std::size_t kPerUnit = kUnit / kLanes;
+
+  // Subtracting zero, unlike adding it, changes no value, so it compiles to a plain broadcast.
+  POWERINFER_INLINE static Floats splat(float value) { return value - Floats{}; }
+  POWERINFER_INLINE static Floats to_floats(Ints values) { return __builtin_convertvector(values, Floats); }
+  POWERINFER_INLINE static Floats to_floats(Words values) { return to_floats(as<Ints>(values)); }
+  POWERINFER_INLINE static Words lane_numbers() { return count_up(std::make_index_sequence<kLanes>()); }
+
+  // The first `count` lanes; the others are zero.
+  POWERINFER_INLINE static Floats load_some(const float* from, std::size_t count) {
+    if (count >= kLanes) return load<Floats>(from);
+    Floats values{};
+    std::memcpy(&values, from, count * sizeof(float));
+    return values;
+  }
+
+  POWERINFER_INLINE static void store_some(float* to, Floats values, std::size_t count) {
+    if (count >= kLanes) return store(to, values);
+    const Floats copy = values;
+    std::memcpy(to, &copy, count * sizeof(float));
+  }
+
+  template <class Vector>
+  POWERINFER_INLINE static auto sum(Vector values) {
+    return fold<kLanes / 2>(values, [](Vector a, Vector b) { return a + b; })[0];
+  }
+
+  // The largest value, in every lane.
+  template <class Vector>
+  POWERINFER_INLINE static Vector spread_max(Vector values) {
+    return fold<kLanes / 2>(values, [](Vector a, Vector b) { return a > b ? a : b; });
+  }
+
+  // Lane i of out[k] gets bytes 4k to 4k + 3 of rows[i] + at.
+  POWERINFER_INLINE static void load_transposed(const std::uint8_t* const* rows, std::size_t at, Words* out) {
+    const Words a = Isa::load_quads(rows, at);
+    const Words b = Isa::load_quads(rows + 1, at);
+    const Words c = Isa::load_quads(rows + 2, at);
+    const Words d = Isa::load_quads(rows + 3, at);
+    constexpr auto kEach = std::make_index_sequence<kLanes>();
+    const Words ab_low = zip<1, 0>(a, b, kEach);
+    const Words cd_low = zip<1, 0>(c, d, kEach);
+    const Words ab_high = zip<1, 2>(a, b, kEach);
+    const Words cd_high = zip<1, 2>(c, d, kEach);
+    out[0] = zip<2, 0>(ab_low, cd_low, kEach);
+    out[1] = zip<2, 2>(ab_low, cd_low, kEach);
+    out[2] = zip<2, 0>(ab_high, cd_high, kEach);
+    out[3] = zip<2, 2>(ab_high, cd_high, kEach);
+  }
+
+  // Adding this leaves the nearest integer in a float's low bits.
+  static constexpr float kRounder = 12582912.0F;
+
+  // Within 2 units in the last place. Exactly 1 at 0, and 0 under -87.
+  POWERINFER_INLINE static Floats exp(Floats x) {
+    constexpr float kLowest = -87.0F;
+    constexpr float kHighest = 88.0F;
+    const Floats bounded = x > kHighest ? splat(kHighest) : x;
+    const Floats shifted = Isa::fma(bounded, splat(1.44269504F), splat(kRounder));
+    const Floats power = shifted - kRounder;
+    // ln 2 is split so that the first product is exact.
+    const Floats rest = Isa::fma(power, splat(2.12194440e-4F), Isa::fma(power, splat(-0.693359375F), bounded));
+    Floats series = splat(1.0F / 5040);
+    for (const float term : {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F}) {
+      series = Isa::fma(series, rest, splat(term));
+    }
+    return x < kLowest ? Floats{} : series * as<Floats>((as<Words>(shifted) + 127) << 23);
+  }
+
+ private:
+  template <std::size_t... Lane>
+  POWERINFER_INLINE static Words count_up(std::index_sequence<Lane...> /*lanes*/) {
+    return Words{Lane...};
+  }
+
+  // Within each 128 bits, alternates runs of `Run` lanes from a and b, starting at lane `From`.
+  template <std::size_t Run, std::size_t From, std::size_t... Lane>
+  POWERINFER_INLINE static Words zip(Words a, Words b, std::index_sequence<Lane...> /*lanes*/) {
+    return __builtin_shufflevector(
+        a, b, (Lane / Run % 2 * kLanes + Lane / 4 * 4 + From + (Run == 1 ? Lane % 4 / 2 : Lane % 2))...);
+  }
+
+  template <std::size_t Distance, class Vector, std::size_t... Lane>
+  POWERINFER_INLINE static Vector swap_lanes(Vector values, std::index_sequence<Lane...> /*lanes*/) {
+    return __builtin_shufflevector(values, values, (Lane ^ Distance)...);
+  }
+
+  template <std::size_t Distance, class Vector, class Join>
+  POWERINFER_INLINE static Vector fold(Vector values, Join join) {
+    values = join(values, swap_lanes<Distance>(values, std::make_index_sequence<kLanes>()));
+    if constexpr (Distance > 1) values = fold<Distance / 2>(values, join);
+    return values;
+  }
+};
+
+// Asks for `Bytes` from `start` on, without waiting for them.
+template <std::size_t Bytes>
+POWERINFER_INLINE inline void prefetch(const void* start) {
+  for (std::size_t at = 0; at < Bytes; at += kCacheLine) __builtin_prefetch(static_cast<const char*>(start) + at, 0, 2);
+}
+
+}  // namespace powerinfer::cpu

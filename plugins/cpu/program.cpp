@@ -1,0 +1,135 @@
+#include "plugins/cpu/program.hpp"
+
+#include <algorithm>
+#include <array>
+#include <functional>
+
+#include "plugins/cpu/failure.hpp"
+
+namespace powerinfer::cpu {
+namespace {
+
+bool is_known(const pi_op& op) {
+  if (op.kind == PI_PROJECT) return op.project.activation <= PI_GELU_TANH;
+  if (op.kind == PI_FEED_FORWARD) {
+    return std::max(op.feed_forward.gate_activation, op.feed_forward.up_activation) <= PI_GELU_TANH;
+  }
+  return op.kind >= PI_EMBED_TOKEN && op.kind <= PI_KEEP_OUTPUTS;
+}
+
+std::vector<pi_op> checked_ops(const pi_program_spec& spec) {
+  std::vector<pi_op> ops(spec.ops, spec.ops + spec.op_count);
+  if (!std::ranges::all_of(ops, is_known)) {
+    throw Failure(PI_UNSUPPORTED,
+                  "the model needs an operation that the cpu plugin lacks; install the plugin from the same release "
+                  "as the daemon");
+  }
+  return ops;
+}
+
+std::size_t most_neurons(const Weights& weights, std::span<const pi_op> ops) {
+  std::size_t most = 0;
+  for (const pi_op& op : ops) {
+    if (op.kind == PI_FEED_FORWARD) most = std::max<std::size_t>(most, weights.matrix(op.feed_forward.up.weight).rows);
+  }
+  return most;
+}
+
+std::size_t widest_input(const Weights& weights, const pi_program_spec& spec) {
+  std::size_t widest = most_neurons(weights, {spec.ops, spec.op_count});
+  for (pi_id id = 0; id < spec.buffer_count; ++id) {
+    if (id != spec.result) widest = std::max<std::size_t>(widest, spec.buffer_widths[id]);
+  }
+  return widest;
+}
+
+void embed(const Step& step, const pi_op& op, Activations result) {
+  const Matrix& table = step.weights.matrix(op.embed.table);
+  step.for_each_token(result.width, [&](std::size_t i) {
+    const pi_token& token = step.batch.tokens[i];
+    table.decode_row(op.kind == PI_EMBED_TOKEN ? token.id : token.position + op.embed.offset, result[i]);
+  });
+  step.work.bytes_read += step.tokens * table.row_bytes;
+}
+
+}  // namespace
+
+Program::Program(const Weights& weights, const Cache& cache, const pi_program_spec& spec)
+    : weights_(weights),
+      cache_(cache),
+      ops_(checked_ops(spec)),
+      result_(spec.result),
+      packed_(widest_input(weights, spec), spec.max_tokens),
+      feed_forward_(most_neurons(weights, ops_), spec.max_tokens),
+      rotation_(kMaxHeadSize / 2, spec.max_tokens) {
+  for (pi_id id = 0; id < spec.buffer_count; ++id) {
+    const std::size_t width = spec.buffer_widths[id];
+    const Memory& memory = memory_.emplace_back(id != result_ ? width * spec.max_tokens * sizeof(float) : 0);
+    buffers_.push_back({memory.as<float>(), width});
+  }
+}
+
+void Program::run(const pi_batch& batch, pi_work& work) {
+  Device& device = weights_.device();
+  work.bytes_read = work.neurons_offered = work.neurons_computed = 0;
+  buffers_[result_].data = batch.results;
+  rotation_.start_step();
+  for (std::span<const pi_op> ops = ops_; !ops.empty();) {
+    const pi_op& op = ops.front();
+    const Step step{device.kernels, device.pool, weights_,
+                    batch,          work,        op.outputs_only != 0 ? batch.output_count : batch.token_count};
+    std::size_t done = 1;
+    if (step.tokens != 0 && op.kind == PI_PROJECT) {
+      done = run_projections(step, ops);
+    } else if (step.tokens != 0) {
+      run_op(step, op);
+    }
+    ops = ops.subspan(done);
+  }
+}
+
+std::size_t Program::run_projections(const Step& step, std::span<const pi_op> ops) {
+  std::array<Projection, 4> projections;
+  const pi_id input = ops.front().inputs[0];
+  std::size_t count = 0;
+  for (const pi_op& op : ops.first(std::min(ops.size(), projections.size()))) {
+    if (op.kind != PI_PROJECT || op.inputs[0] != input) break;
+    projections[count++] = {Linear::of(weights_, op.project.linear, op.project.activation), buffers_[op.result]};
+  }
+  project(step, packed_, buffers_[input], {projections.data(), count});
+  return count;
+}
+
+void Program::run_op(const Step& step, const pi_op& op) {
+  const Activations input = buffers_[op.inputs[0]];
+  const Activations second = buffers_[op.inputs[1]];
+  const Activations result = buffers_[op.result];
+  switch (op.kind) {
+    case PI_EMBED_TOKEN:
+    case PI_EMBED_POSITION:
+      return embed(step, op, result);
+    case PI_RMS_NORM:
+    case PI_LAYER_NORM:
+      return step.for_each_token(result.width, [&](std::size_t token) {
+        step.kernels.normalize(input[token], result.width, op.kind == PI_LAYER_NORM, op.norm.epsilon,
+                               weights_.vector(op.norm.weight), weights_.vector(op.norm.bias), result[token]);
+      });
+    case PI_ROTATE:
+      return rotation_.run(step, op.rotate, input, result);
+    case PI_ATTEND:
+      cache_.store(step, op.attend.layer, second, buffers_[op.inputs[2]]);
+      return cache_.attend(step, op.attend, input, result);
+    case PI_FEED_FORWARD:
+      return feed_forward_.run(step, op.feed_forward, packed_, input, second, result);
+    case PI_ADD:
+      return step.for_each_token(result.width, [&](std::size_t token) {
+        std::transform(input[token], input[token] + result.width, second[token], result[token], std::plus());
+      });
+    case PI_KEEP_OUTPUTS:
+      return step.for_each_token(result.width, [&](std::size_t row) {
+        std::copy_n(input[step.batch.outputs[row]], result.width, result[row]);
+      });
+  }
+}
+
+}  // namespace powerinfer::cpu

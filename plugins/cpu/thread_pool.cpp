@@ -1,0 +1,87 @@
+#include "plugins/cpu/thread_pool.hpp"
+
+#include <algorithm>
+#include <chrono>
+
+namespace powerinfer::cpu {
+namespace {
+
+// Longer than sampling takes, so that decoding wakes nobody.
+constexpr auto kSpinTime = std::chrono::milliseconds(2);
+
+// Spins briefly, and after that lets any other thread have the core. Returns whether it did that.
+bool back_off(std::size_t attempts) {
+  constexpr std::size_t kQuickAttempts = 256;
+  if (attempts >= kQuickAttempts) {
+    std::this_thread::yield();
+    return true;
+  }
+#ifdef __x86_64__
+  __builtin_ia32_pause();
+#endif
+  return false;
+}
+
+}  // namespace
+
+ThreadPool::ThreadPool(std::size_t threads) : threads_(threads) {
+  try {
+    while (workers_.size() + 1 < threads) workers_.emplace_back([this] { serve(); });
+  } catch (...) {
+    stop();
+    throw;
+  }
+}
+
+ThreadPool::~ThreadPool() { stop(); }
+
+void ThreadPool::stop() {
+  stopping_ = true;
+  ++alarms_;
+  alarms_.notify_all();
+  for (std::thread& worker : workers_) worker.join();
+}
+
+void ThreadPool::share(const Job& job) {
+  job_ = job;
+  unfinished_.store(job.count, std::memory_order_relaxed);
+  unclaimed_ = job.count;
+  if (sleepers_ != 0) {
+    ++alarms_;
+    alarms_.notify_all();
+  }
+  work_on_job();
+  for (std::size_t attempts = 0; unfinished_.load(std::memory_order_acquire) != 0; ++attempts) back_off(attempts);
+}
+
+bool ThreadPool::work_on_job() {
+  bool worked = false;
+  for (std::size_t left = unclaimed_.load(std::memory_order_relaxed); left != 0;) {
+    const std::size_t claim = std::max<std::size_t>(1, left / (2 * threads_));
+    if (!unclaimed_.compare_exchange_weak(left, left - claim, std::memory_order_acquire, std::memory_order_relaxed)) {
+      continue;
+    }
+    job_.call(job_.state, job_.count - left, job_.count - left + claim);
+    unfinished_.fetch_sub(claim, std::memory_order_release);
+    left = unclaimed_.load(std::memory_order_relaxed);
+    worked = true;
+  }
+  return worked;
+}
+
+void ThreadPool::serve() {
+  using Clock = std::chrono::steady_clock;
+  while (!stopping_) {
+    const Clock::time_point deadline = Clock::now() + kSpinTime;
+    for (std::size_t attempts = 0; !work_on_job(); ++attempts) {
+      if (!back_off(attempts) || Clock::now() < deadline) continue;
+      const std::uint32_t alarms = alarms_;
+      ++sleepers_;
+      if (unclaimed_ == 0 && !stopping_) alarms_.wait(alarms);
+      --sleepers_;
+      break;
+    }
+  }
+}
+
+}  // namespace powerinfer::cpu

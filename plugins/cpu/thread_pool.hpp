@@ -1,0 +1,57 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <thread>
+#include <vector>
+
+namespace powerinfer::cpu {
+
+// Threads that spin through a step and sleep between requests. They claim work instead of being dealt it, so a thread
+// that the system has not scheduled holds nobody up.
+class ThreadPool {
+ public:
+  // The thread that calls run() counts as one.
+  explicit ThreadPool(std::size_t threads);
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+  ~ThreadPool();
+
+  std::size_t threads() const { return threads_; }
+
+  // Calls task(begin, end) on ranges that together cover [0, count): long ones first, so that memory streams, and short
+  // ones last, so that the threads finish together. The task must not throw.
+  template <class Task>
+  void run(std::size_t count, const Task& task) {
+    if (count == 0) return;
+    if (count == 1 || threads_ == 1) return task(0, count);
+    share({&task, count, [](const void* state, std::size_t begin, std::size_t end) {
+             (*static_cast<const Task*>(state))(begin, end);
+           }});
+  }
+
+ private:
+  struct Job {
+    const void* state;
+    std::size_t count;
+    void (*call)(const void* state, std::size_t begin, std::size_t end);
+  };
+
+  void share(const Job& job);
+  bool work_on_job();
+  void serve();
+  void stop();
+
+  // A thread reads job_ only while it holds a claim, and share() does not return before every claim is finished.
+  alignas(64) std::atomic<std::size_t> unclaimed_ = 0;
+  std::atomic<std::size_t> unfinished_ = 0;
+  Job job_{};
+  alignas(64) std::atomic<std::uint32_t> sleepers_ = 0;
+  std::atomic<std::uint32_t> alarms_ = 0;
+  std::atomic<bool> stopping_ = false;
+  std::size_t threads_;
+  std::vector<std::thread> workers_;
+};
+
+}  // namespace powerinfer::cpu
