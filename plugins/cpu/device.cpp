@@ -9,7 +9,8 @@
 namespace powerinfer::cpu {
 
 double Device::measure_bandwidth() {
-  constexpr std::size_t kPiece = std::size_t{2} << 20;
+  // Not a power of two, so that the streams use different cache sets.
+  constexpr std::size_t kPiece = (2 << 20) + 4608;
   constexpr std::size_t kPieces = 512;
   constexpr int kRounds = 4;
   const Memory memory(kPieces * kPiece);
@@ -19,10 +20,10 @@ double Device::measure_bandwidth() {
            [&](std::size_t begin, std::size_t end) { std::memset(bytes + begin * kPiece, 1, (end - begin) * kPiece); });
   double best = 0;
   for (int round = 0; round < kRounds; ++round) {
-    for (const std::size_t distance : {0, 1024, 8192}) {
+    for (const std::size_t streams : {1, 4, 8}) {
       const auto start = std::chrono::steady_clock::now();
       pool.run(kPieces, [&](std::size_t begin, std::size_t end) {
-        kernels.read_memory(bytes + begin * kPiece, (end - begin) * kPiece, distance);
+        kernels.read_memory(bytes + begin * kPiece, (end - begin) * kPiece, streams);
       });
       const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
       best = std::max(best, kPieces * kPiece / took.count());

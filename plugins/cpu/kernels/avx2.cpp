@@ -8,6 +8,7 @@ namespace {
 struct Avx2 : Vectors<8> {
   static constexpr std::size_t kRegisters = 16;
   static constexpr bool kDotTakesFullBytes = false;
+  static constexpr bool kDotsNibbleRows = true;
 
   static Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
 
@@ -26,6 +27,19 @@ struct Avx2 : Vectors<8> {
   POWERINFER_INLINE static Floats gather_halves(const std::uint8_t* const* rows, std::size_t at) {
     const auto half = [&](std::size_t row) { return load<std::int16_t>(rows[row] + at); };
     return _mm256_cvtph_ps(_mm_setr_epi16(half(0), half(1), half(2), half(3), half(4), half(5), half(6), half(7)));
+  }
+
+  // One instruction a row, each loading 16 bytes that have the F16 in that row's place. So 14 bytes on either side of
+  // it must belong to the row.
+  POWERINFER_INLINE static Floats gather_inner_halves(const std::uint8_t* const* rows, std::size_t at) {
+    const auto placed = [&](std::size_t row) { return load<__m128i>(rows[row] + at - 2 * row); };
+    __m128i halves = _mm_blend_epi16(placed(0), placed(1), 1 << 1);
+    halves = _mm_blend_epi16(halves, placed(2), 1 << 2);
+    halves = _mm_blend_epi16(halves, placed(3), 1 << 3);
+    halves = _mm_blend_epi16(halves, placed(4), 1 << 4);
+    halves = _mm_blend_epi16(halves, placed(5), 1 << 5);
+    halves = _mm_blend_epi16(halves, placed(6), 1 << 6);
+    return _mm256_cvtph_ps(_mm_blend_epi16(halves, placed(7), 1 << 7));
   }
 
   static Words load_quads(const std::uint8_t* const* rows, std::size_t at) {
@@ -48,6 +62,21 @@ struct Avx2 : Vectors<8> {
       sum += widen_pairs(pairs);
     }
     return sum;
+  }
+
+  // Lane i: the 16 low and then the 16 high nibbles at rows[i] + at . steps. It multiplies first and transposes the
+  // sums, which are fewer than the weights. None passes 16 * 15 * 127 before the last step, so packing loses nothing.
+  POWERINFER_INLINE static Ints dot_nibble_rows(const std::uint8_t* const* rows, std::size_t at,
+                                                const std::int8_t* steps) {
+    const __m256i first = _mm256_broadcastsi128_si256(load<__m128i>(steps));
+    const __m256i last = _mm256_broadcastsi128_si256(load<__m128i>(steps + 16));
+    const auto sums_of = [&](std::size_t row) POWERINFER_INLINE {
+      const Words bytes = load_quads(rows + row, at);
+      return widen_pairs(_mm256_add_epi16(_mm256_maddubs_epi16(as<__m256i>(bytes & kLowNibbles), first),
+                                          _mm256_maddubs_epi16(as<__m256i>(bytes >> 4 & kLowNibbles), last)));
+    };
+    const auto join = [](Ints a, Ints b) { return widen_pairs(_mm256_packs_epi32(as<__m256i>(a), as<__m256i>(b))); };
+    return join(join(sums_of(0), sums_of(1)), join(sums_of(2), sums_of(3)));
   }
 
   POWERINFER_INLINE static Ints dot_signed(const Words (&weights)[8], const std::int8_t* steps) {

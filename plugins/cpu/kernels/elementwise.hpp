@@ -72,13 +72,15 @@ void to_halves(const float* x, std::size_t count, Half* halves) {
 }
 
 template <class V>
-std::int32_t read_memory(const std::uint8_t* bytes, std::size_t count, std::size_t prefetch_distance) {
+std::int32_t read_memory(const std::uint8_t* bytes, std::size_t count, std::size_t streams) {
   using Ints = typename V::Ints;
-  constexpr std::size_t kStride = 4 * kCacheLine;
+  const std::size_t run = count / streams;
   Ints digest{};
-  for (std::size_t at = 0; at < count; at += kStride) {
-    if (prefetch_distance != 0) prefetch<kStride>(bytes + at + prefetch_distance);
-    for (std::size_t i = 0; i < kStride; i += sizeof(Ints)) digest ^= load<Ints>(bytes + at + i);
+  for (std::size_t at = 0; at < run; at += kCacheLine) {
+    for (const std::uint8_t* line = bytes + at; line < bytes + count; line += run) {
+      prefetch<kCacheLine>(line + 4 * kCacheLine);
+      for (std::size_t i = 0; i < kCacheLine; i += sizeof(Ints)) digest ^= load<Ints>(line + i);
+    }
   }
   return V::spread_max(digest)[0];
 }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "plugins/cpu/kernels/vectors.hpp"
+#include "plugins/cpu/kernels/row_streams.hpp"
 
 // F32, F16 and BF16 weights times float activations, in register tiles of rows by tokens.
 namespace powerinfer::cpu {
@@ -66,35 +66,28 @@ template <class V, class Format, std::size_t Tokens>
 void multiply_float_tokens(const pi_tensor& matrix, const Rows& rows, const float* x, float* y, std::size_t y_stride) {
   const std::size_t x_stride = round_up(matrix.columns, kUnit);
   const std::size_t units = matrix.columns / kUnit;
-  for (std::size_t first = 0; first < rows.count; first += kFloatTileRows) {
-    const std::uint8_t* starts[kFloatTileRows];
-    for (std::size_t i = 0; i < kFloatTileRows; ++i)
-      starts[i] = rows.start(matrix, std::min(first + i, rows.count - 1));
+  const RowStreams<kFloatTileRows> streams(matrix, rows);
+  for (std::size_t index = 0; index < streams.passes(); ++index) {
+    const auto pass = streams[index];
     FloatTile<V, Format, Tokens> tile;
-    std::size_t unit = 0;
-    for (std::size_t part = 0; part < kFloatTileRows; ++part) {
-      const std::uint8_t* ahead = rows.start(matrix, std::min(first + kFloatTileRows + part, rows.count - 1));
-      for (const std::size_t end = (part + 1) * units / kFloatTileRows; unit < end; ++unit) {
-        prefetch<kFloatTileRows * Format::kBlockBytes>(ahead);
-        ahead += kFloatTileRows * Format::kBlockBytes;
-        tile.add_unit(starts, unit * kUnit, x + unit * kUnit, x_stride);
-      }
+    for (std::size_t unit = 0; unit < units; ++unit) {
+      pass.template prefetch_from<Format::kBlockBytes>(unit * Format::kBlockBytes);
+      tile.add_unit(pass.rows, unit * kUnit, x + unit * kUnit, x_stride);
     }
     if (matrix.columns % kUnit != 0) {
       PaddedUnit<Format> ends[kFloatTileRows];
       const std::uint8_t* padded[kFloatTileRows];
       for (std::size_t i = 0; i < kFloatTileRows; ++i) {
-        ends[i].fill(matrix, starts[i]);
+        ends[i].fill(matrix, pass.rows[i]);
         padded[i] = ends[i].bytes;
       }
       tile.add_unit(padded, 0, x + units * kUnit, x_stride);
     }
-#pragma GCC unroll 4
-    for (std::size_t row = 0; row < kFloatTileRows; ++row) {
-      if (first + row >= rows.count) break;
 #pragma GCC unroll 6
-      for (std::size_t token = 0; token < Tokens; ++token)
-        y[token * y_stride + first + row] = V::sum(tile.sums[row][token]);
+    for (std::size_t token = 0; token < Tokens; ++token) {
+      float results[kFloatTileRows];
+      for (std::size_t row = 0; row < kFloatTileRows; ++row) results[row] = V::sum(tile.sums[row][token]);
+      streams.store(index, results, y + token * y_stride);
     }
   }
 }

@@ -83,8 +83,8 @@ struct Kernels {
   void (*normalize)(const float* x, std::size_t count, bool centre, float epsilon, const float* weight,
                     const float* bias, float* y);
   void (*attend)(const AttentionTile& tile);
-  // Reads whole 4 KiB blocks as fast as it can, and returns a digest so that the reads cannot be dropped.
-  std::int32_t (*read_memory)(const std::uint8_t* bytes, std::size_t count, std::size_t prefetch_distance);
+  // Reads `streams` equal runs of whole cache lines side by side. The digest keeps the reads from being dropped.
+  std::int32_t (*read_memory)(const std::uint8_t* bytes, std::size_t count, std::size_t streams);
 };
 
 extern const Kernels kPortableKernels;

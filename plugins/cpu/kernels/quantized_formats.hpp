@@ -10,6 +10,15 @@ namespace powerinfer::cpu {
 
 constexpr std::uint32_t kLowNibbles = 0x0F0F0F0F;
 
+// The F16 that leads a block.
+template <class V>
+POWERINFER_INLINE inline typename V::Floats gather_scales(const std::uint8_t* const* rows, std::size_t at) {
+  if constexpr (requires { V::gather_inner_halves(rows, at); }) {
+    if (__builtin_expect(at != 0, 1)) return V::gather_inner_halves(rows, at);
+  }
+  return V::gather_halves(rows, at);
+}
+
 // An F16 scale, then 16 bytes. Byte i holds value i in its low nibble and value i + 16 in its high one, each plus 8.
 template <class V>
 struct Q4_0 {
@@ -37,11 +46,20 @@ struct Q4_0 {
       weights[i + 4] = weights[i] >> 4 & kLowNibbles;
       weights[i] &= kLowNibbles;
     }
-    const Floats scale = V::gather_halves(rows, block * kBlockBytes);
-    visit(block, [&](Floats sum, const QuantizedUnit& x) POWERINFER_INLINE {
-      const Floats dot = V::to_floats(V::template dot<15>(weights, x.steps));
-      return V::fma(V::fma(dot, V::splat(x.scale), V::splat(x.sum_times_minus_8)), scale, sum);
-    });
+    const Floats scale = gather_scales<V>(rows, block * kBlockBytes);
+    visit(block, [&](Floats sum, const QuantizedUnit& x)
+                     POWERINFER_INLINE { return add_dot(sum, V::template dot<15>(weights, x.steps), scale, x); });
+  }
+
+  // The same bits as unpack() gives, in fewer instructions where only one token uses the block.
+  POWERINFER_INLINE static Floats add_product(const std::uint8_t* const* rows, std::size_t block, Floats sum,
+                                              const QuantizedUnit& x) requires(V::kDotsNibbleRows) {
+    const std::size_t at = block * kBlockBytes;
+    return add_dot(sum, V::dot_nibble_rows(rows, at + 2, x.steps), gather_scales<V>(rows, at), x);
+  }
+
+  POWERINFER_INLINE static Floats add_dot(Floats sum, typename V::Ints dot, Floats scale, const QuantizedUnit& x) {
+    return V::fma(V::fma(V::to_floats(dot), V::splat(x.scale), V::splat(x.sum_times_minus_8)), scale, sum);
   }
 };
 
@@ -66,7 +84,7 @@ struct Q8_0 {
     Words weights[8];
     V::load_transposed(rows, block * kBlockBytes + 2, weights);
     V::load_transposed(rows, block * kBlockBytes + 18, weights + 4);
-    const Floats scale = V::gather_halves(rows, block * kBlockBytes);
+    const Floats scale = gather_scales<V>(rows, block * kBlockBytes);
     if constexpr (V::kDotTakesFullBytes) {
       for (Words& four : weights) four ^= 0x80808080;
       visit(block, [&](Floats sum, const QuantizedUnit& x) POWERINFER_INLINE {

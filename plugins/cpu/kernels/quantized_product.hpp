@@ -1,8 +1,6 @@
 #pragma once
 
-#include <algorithm>
-
-#include "plugins/cpu/kernels/vectors.hpp"
+#include "plugins/cpu/kernels/row_streams.hpp"
 
 // Quantised weights times 8-bit activations, straight from the file's layout. Each lane works on one row, so any rows
 // can share a pass, no sum crosses lanes, and a block that has been unpacked serves every token of the tile.
@@ -38,33 +36,39 @@ void quantize(const float* x, std::size_t count, QuantizedUnit* units, std::size
   }
 }
 
-// Unpacks every block of rows [first, first + kLanes), and meanwhile prefetches the next kLanes rows, one after the
-// other: memory is faster read in order than in kLanes streams. Lanes past the end repeat the last row.
-template <class V, class Format, class Visit>
-POWERINFER_INLINE inline void sweep_rows(const pi_tensor& matrix, const Rows& rows, std::size_t first, Visit visit) {
-  constexpr std::size_t kSweepBytes = V::kLanes * Format::kBlockBytes;
-  const std::uint8_t* starts[V::kLanes];
-  for (std::size_t i = 0; i < V::kLanes; ++i) starts[i] = rows.start(matrix, std::min(first + i, rows.count - 1));
-  const std::size_t blocks = matrix.row_bytes / Format::kBlockBytes;
-  const std::size_t parts = rows.list != nullptr ? V::kLanes : 1;
-  std::size_t block = 0;
-  for (std::size_t part = 0; part < parts; ++part) {
-    const std::size_t next = first + V::kLanes + part;
-    const std::uint8_t* ahead = rows.start(matrix, next < rows.count ? next : first);
-    for (const std::size_t end = (part + 1) * blocks / parts; block < end; ++block, ahead += kSweepBytes) {
-      prefetch<kSweepBytes>(ahead);
-      Format::unpack(starts, block, visit);
+// Calls visit(block) for each block of a pass, prefetching as it goes. `Unrolled` is for visits so short that the
+// loop's own instructions count.
+template <class Format, bool Unrolled, class Pass, class Visit>
+POWERINFER_INLINE inline void for_each_block(const Pass& pass, Visit visit) {
+  constexpr std::size_t kStride = std::max<std::size_t>(1, kCacheLine / Format::kBlockBytes);
+  constexpr std::size_t kLines = divide_up(kStride * Format::kBlockBytes, kCacheLine);
+  const std::size_t blocks = pass.row_bytes / Format::kBlockBytes;
+  for (std::size_t block = 0; block < blocks; ++block) {
+    if (block % kStride == 0) pass.template prefetch_from<kLines * kCacheLine>(block * Format::kBlockBytes);
+    visit(block);
+    if constexpr (Unrolled && kStride > 1) {
+      if (block + kStride > blocks) continue;
+#pragma GCC unroll 4
+      for (std::size_t i = 1; i < kStride; ++i) visit(++block);
     }
   }
 }
 
 template <class V, class Format>
 void multiply_one_token(const pi_tensor& matrix, const Rows& rows, const QuantizedUnit* x, float* y) {
-  for (std::size_t first = 0; first < rows.count; first += V::kLanes) {
+  const RowStreams<V::kLanes> streams(matrix, rows);
+  for (std::size_t index = 0; index < streams.passes(); ++index) {
+    const auto pass = streams[index];
     typename V::Floats sum{};
-    sweep_rows<V, Format>(matrix, rows, first,
-                          [&](std::size_t unit, const auto& step) POWERINFER_INLINE { sum = step(sum, x[unit]); });
-    V::store_some(y + first, sum, rows.count - first);
+    for_each_block<Format, true>(pass, [&](std::size_t block) POWERINFER_INLINE {
+      if constexpr (requires { Format::add_product(pass.rows, block, sum, *x); }) {
+        sum = Format::add_product(pass.rows, block, sum, x[block]);
+      } else {
+        Format::unpack(pass.rows, block,
+                       [&](std::size_t unit, const auto& step) POWERINFER_INLINE { sum = step(sum, x[unit]); });
+      }
+    });
+    streams.store(index, sum, y);
   }
 }
 
@@ -73,16 +77,18 @@ void multiply_quantized(const pi_tensor& matrix, const Rows& rows, const void* p
                         std::size_t y_stride) {
   const auto* x = static_cast<const QuantizedUnit*>(packed);
   if (tokens == 1) return multiply_one_token<V, Format>(matrix, rows, x, y);
+  const RowStreams<V::kLanes> streams(matrix, rows);
   typename V::Floats sums[kTileTokens];
-  for (std::size_t first = 0; first < rows.count; first += V::kLanes) {
+  const auto add_to_sums = [&](std::size_t unit, const auto& step) POWERINFER_INLINE {
+    const QuantizedUnit* column = x + unit * tokens;
+    for (std::size_t token = 0; token < tokens; ++token) sums[token] = step(sums[token], column[token]);
+  };
+  for (std::size_t index = 0; index < streams.passes(); ++index) {
+    const auto pass = streams[index];
     for (std::size_t token = 0; token < tokens; ++token) sums[token] = typename V::Floats{};
-    sweep_rows<V, Format>(matrix, rows, first, [&](std::size_t unit, const auto& step) POWERINFER_INLINE {
-      const QuantizedUnit* column = x + unit * tokens;
-      for (std::size_t token = 0; token < tokens; ++token) sums[token] = step(sums[token], column[token]);
-    });
-    for (std::size_t token = 0; token < tokens; ++token) {
-      V::store_some(y + token * y_stride + first, sums[token], rows.count - first);
-    }
+    for_each_block<Format, false>(
+        pass, [&](std::size_t block) POWERINFER_INLINE { Format::unpack(pass.rows, block, add_to_sums); });
+    for (std::size_t token = 0; token < tokens; ++token) streams.store(index, sums[token], y + token * y_stride);
   }
 }
 

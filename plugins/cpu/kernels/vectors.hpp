@@ -17,6 +17,7 @@
 //   store_i8                       the low byte of each lane
 //   dot<Max>(weights, steps)       lane i: over k, its 4 unsigned bytes of weights[k] (at most Max) . steps[4k...]
 //   dot_signed(weights, steps)     the same for signed bytes, unless kDotTakesFullBytes
+// It may also have the shortcuts dot_nibble_rows, if it says so, and gather_inner_halves: see avx2.cpp.
 namespace powerinfer::cpu {
 
 #define POWERINFER_INLINE __attribute__((always_inline))
@@ -26,6 +27,7 @@ constexpr std::size_t kCacheLine = 64;
 template <std::size_t Lanes>
 struct Vectors {
   static constexpr std::size_t kLanes = Lanes;
+  static constexpr bool kDotsNibbleRows = false;
   // NOLINTBEGIN(modernize-use-using): GCC drops a dependent vector_size from an alias.
   typedef float Floats __attribute__((vector_size(4 * Lanes)));
   typedef std::int32_t Ints __attribute__((vector_size(4 * Lanes)));
@@ -154,7 +156,7 @@ struct Simd : Isa {
 // Asks for `Bytes` from `start` on, without waiting for them.
 template <std::size_t Bytes>
 POWERINFER_INLINE inline void prefetch(const void* start) {
-  for (std::size_t at = 0; at < Bytes; at += kCacheLine) __builtin_prefetch(static_cast<const char*>(start) + at, 0, 2);
+  for (std::size_t at = 0; at < Bytes; at += kCacheLine) __builtin_prefetch(static_cast<const char*>(start) + at);
 }
 
 }  // namespace powerinfer::cpu
