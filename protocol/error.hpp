@@ -49,6 +49,8 @@ template <class... Args>
   throw Error(kind, fmt::format(format, std::forward<Args>(args)...));
 }
 
+inline Error cancellation() { return {ErrorKind::kCancelled, "the request was cancelled"}; }
+
 // The exception being handled, as an Error. Call it only inside a catch block.
 Error current_error();
 

@@ -30,6 +30,15 @@ const pi_backend& checked_table(const boost::dll::shared_library& library) {
   return *table;
 }
 
+// Boost puts the loader's reason between its own name and an unrelated "Bad file descriptor".
+std::string without_boost_framing(std::string_view message) {
+  constexpr std::string_view kBefore = "(dlerror system message: ";
+  const std::size_t start = message.find(kBefore);
+  if (start == std::string_view::npos) return std::string(message);
+  message.remove_prefix(start + kBefore.size());
+  return fmt::format("it cannot be loaded: {}", message.substr(0, message.rfind(')')));
+}
+
 }  // namespace
 
 Plugin load_plugin(const std::filesystem::path& path, unsigned threads) {
@@ -42,7 +51,7 @@ Plugin load_plugin(const std::filesystem::path& path, unsigned threads) {
     plugin.device = std::make_unique<Device>(library, table, threads);
     plugin.detail = plugin.device->info().detail.text;
   } catch (const std::exception& error) {
-    plugin.detail = error.what();
+    plugin.detail = without_boost_framing(error.what());
   }
   return plugin;
 }
@@ -59,8 +68,8 @@ Plugins::Plugins(std::filesystem::path folder, unsigned threads) : folder_(std::
 
 const Device& Plugins::choose(std::string_view name) const {
   if (name == "auto") name = "cpu";
-  std::string reason =
-      fmt::format("{} has no such plugin; use --backend auto, or check --plugin-dir", folder_.string());
+  std::string reason = fmt::format("{} has no such plugin; {}check --plugin-dir", folder_.string(),
+                                   name == "cpu" ? "" : "use --backend auto, or ");
   for (const Plugin& plugin : plugins_) {
     if (plugin.name != name) continue;
     if (plugin.device != nullptr) return *plugin.device;

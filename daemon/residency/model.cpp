@@ -74,11 +74,15 @@ Graph ModelFile::record() const {
   return naming_file(*this, [this] { return record_graph(gguf); });
 }
 
-Model::Model(std::shared_ptr<const ModelFile> source, const Device& device, const ModelOptions& options)
+Model::Model(std::shared_ptr<const ModelFile> source, const Device& device, const ModelOptions& options,
+             const std::function<bool()>& cancelled)
     : source_(std::move(source)),
       graph_(source_->record()),
       context_(std::min<std::size_t>(graph_.dimensions.context, options.context != 0 ? options.context : SIZE_MAX)),
-      engine_(naming_file(*source_, [&] { return Engine(graph_, device, std::min(options.batch_size, context_)); })) {}
+      engine_(naming_file(*source_, [&] {
+        for (const MappedFile& part : source_->parts) part.page_in(cancelled);
+        return Engine(graph_, device, std::min(options.batch_size, context_), Backing::kMappedFile);
+      })) {}
 
 pi_work Model::step(const Chunk& chunk, std::span<float> logits, Skipping skipping) {
   const pi_work work = naming_file(*source_, [&] { return engine_.step({&chunk, 1}, logits, skipping); });

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <filesystem>
 #include <memory>
@@ -35,13 +36,18 @@ struct ModelOptions {
 // A model that is ready to compute.
 class Model {
  public:
-  Model(std::shared_ptr<const ModelFile> source, const Device& device, const ModelOptions& options);
+  // Others may be waiting, so a cancelled load still ends with a model, whose pages come in as they are used.
+  Model(std::shared_ptr<const ModelFile> source, const Device& device, const ModelOptions& options,
+        const std::function<bool()>& cancelled);
 
   const std::shared_ptr<const ModelFile>& source() const { return source_; }
   const Tokenizer& tokenizer() const { return source_->tokenizer; }
   const Dimensions& dimensions() const { return graph_.dimensions; }
   std::size_t context() const { return context_; }
   Engine& engine() { return engine_; }
+  // Whether it goes as soon as its requests have ended. Any thread may ask.
+  bool leaving() const { return leaving_; }
+  void mark_leaving() { leaving_ = true; }
 
   // A step of the engine, whose result stands only if the file is still the one that was loaded.
   pi_work step(const Chunk& chunk, std::span<float> logits, Skipping skipping = Skipping::kIdleNeurons);
@@ -51,6 +57,7 @@ class Model {
   Graph graph_;
   std::size_t context_;
   Engine engine_;
+  std::atomic<bool> leaving_ = false;
 };
 
 }  // namespace powerinfer

@@ -8,6 +8,11 @@
 
 namespace powerinfer {
 
+void Residency::Entry::retire() {
+  retired = true;
+  if (model != nullptr) model->mark_leaving();
+}
+
 ModelStatus Residency::describe(const Entry& entry) {
   ModelStatus status{{entry.name, entry.path}};
   status.state = entry.retired ? "unloading" : entry.model != nullptr ? "mapped" : "loading";
@@ -38,7 +43,7 @@ void Residency::await(std::unique_lock<std::mutex>& lock, const Cancelled& cance
                       const std::function<bool()>& done) {
   constexpr auto kCancelCheck = std::chrono::milliseconds(20);
   while (!changed_.wait_for(lock, kCancelCheck, done)) {
-    if (cancelled()) fail(ErrorKind::kCancelled, "the request was cancelled");
+    if (cancelled()) throw cancellation();
   }
 }
 
@@ -53,7 +58,7 @@ Residency::EntryPtr Residency::enter(const ModelName& model, const Cancelled& ca
     for (const EntryPtr& replaced : entries_) {
       if (replaced->path != model.path || replaced->retired) continue;
       entry->pinned = replaced->pinned;
-      replaced->retired = true;
+      replaced->retire();
     }
     entries_.push_back(entry);
   }
@@ -76,9 +81,7 @@ void Residency::fill(Entry& entry, const Cancelled& cancelled) {
   std::exception_ptr failure;
   try {
     drop_retired();
-    model = std::make_unique<Model>(open(entry), device_, options_);
-    // Others may be waiting, so a cancelled load still ends with a model, whose pages come in as they are used.
-    for (const MappedFile& part : model->source()->parts) part.page_in(cancelled);
+    model = std::make_unique<Model>(open(entry), device_, options_, cancelled);
     spdlog::info("loaded {}", entry.name);
   } catch (...) {
     model.reset();
@@ -86,9 +89,9 @@ void Residency::fill(Entry& entry, const Cancelled& cancelled) {
   }
   const std::lock_guard lock(mutex_);
   if (model != nullptr) entry.identity = model->source()->first_part().identity();
-  entry.retired = entry.retired || failure;
   entry.model = std::move(model);
   entry.failure = failure;
+  if (entry.retired || failure) entry.retire();
   changed_.notify_all();
 }
 
@@ -142,7 +145,7 @@ ModelStatus Residency::unload(const ModelName& model, const Cancelled& cancelled
   std::unique_lock lock(mutex_);
   for (const EntryPtr& entry : entries_) {
     if (entry->path != model.path && !serves(*entry, model, identity)) continue;
-    entry->retired = true;
+    entry->retire();
     status.neurons = describe(*entry).neurons;
     leaving.push_back(entry);
   }
@@ -163,7 +166,9 @@ void Residency::retire(const std::filesystem::path& path) {
   {
     const std::lock_guard lock(mutex_);
     opened = std::move(last_opened_);
-    for (const EntryPtr& entry : entries_) entry->retired = entry->retired || entry->path == path;
+    for (const EntryPtr& entry : entries_) {
+      if (entry->path == path) entry->retire();
+    }
   }
   drop_retired();
 }

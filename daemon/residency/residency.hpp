@@ -58,6 +58,8 @@ class Residency {
     bool pinned = false;
     bool retired = false;
     bool dropped = false;
+
+    void retire();
   };
   using EntryPtr = std::shared_ptr<Entry>;
 

@@ -80,6 +80,15 @@ bool Generation::finish(Requester& requester, std::string_view reason) {
   return true;
 }
 
+Json::Object Generation::unstarted_result(const std::optional<std::string>& model_name) {
+  return {{"text", ""},
+          {"tokens", Json::Array{}},
+          {"finish_reason", "cancelled"},
+          {"model", model_name ? Json(*model_name) : Json()},
+          {"usage", Json::Object{{"prompt_tokens", 0}, {"cached_tokens", 0}, {"completion_tokens", 0}}},
+          {"timings", Json::Object{{"prompt_ms", 0}, {"decode_ms", 0}}}};
+}
+
 Json::Object Generation::result() {
   const auto milliseconds = [](Clock::duration time) {
     return std::chrono::duration<double, std::milli>(time).count();

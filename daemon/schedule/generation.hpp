@@ -29,10 +29,13 @@ class Generation : public Job {
   // Throws context_overflow.
   Generation(Residency::Lease model, GenerationRequest request);
 
+  // For a request that was cancelled before it had its model.
+  static Json::Object unstarted_result(const std::optional<std::string>& model_name);
+
   bool step(Requester& requester) override;
   Json::Object result() override;
   void cancel(Requester& requester) override { finish(requester, "cancelled"); }
-  bool streams() const override { return request_.stream; }
+  bool waits_for_reader() const override { return request_.stream && !model_->leaving(); }
 
  private:
   using Clock = std::chrono::steady_clock;

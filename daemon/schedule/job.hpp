@@ -33,9 +33,10 @@ class Job {
   virtual bool step(Requester& requester) = 0;
   virtual Json::Object result() = 0;
   // Called in place of a step. A job that has something to show overrides it.
-  virtual void cancel(Requester& /*requester*/) { fail(ErrorKind::kCancelled, "the request was cancelled"); }
-  // Whether it waits for a requester that is backlogged.
-  virtual bool streams() const { return false; }
+  virtual void cancel(Requester& /*requester*/) { throw cancellation(); }
+  // Whether it pauses while its requester is backlogged. Only jobs with much to send do, and none that an unload
+  // waits for.
+  virtual bool waits_for_reader() const { return false; }
 };
 
 }  // namespace powerinfer

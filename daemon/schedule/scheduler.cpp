@@ -15,7 +15,7 @@ Scheduler::~Scheduler() {
 
 void Scheduler::submit(std::unique_ptr<Job> job, std::shared_ptr<Requester> requester) {
   const std::lock_guard lock(mutex_);
-  entries_.push_back({std::move(job), std::move(requester)});
+  entries_.push_back({std::move(job), std::move(requester), ++tickets_});
   changed_.notify_one();
 }
 
@@ -29,9 +29,9 @@ std::list<Scheduler::Entry>::iterator Scheduler::next() {
   std::size_t running = 0;
   for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) {
     if (entry->requester->cancelled()) return entry;
-    if (running == kMaxRunning || (entry->job->streams() && entry->requester->backlogged())) continue;
+    if (running == kMaxRunning || (entry->job->waits_for_reader() && entry->requester->backlogged())) continue;
     ++running;
-    if (chosen == entries_.end() || entry->last_turn < chosen->last_turn) chosen = entry;
+    if (chosen == entries_.end() || entry->ticket < chosen->ticket) chosen = entry;
   }
   return chosen;
 }
@@ -57,16 +57,19 @@ bool Scheduler::advance(Entry& entry) {
 
 void Scheduler::run() {
   std::unique_lock lock(mutex_);
-  for (std::uint64_t turn = 1; !stopping_; ++turn) {
+  while (!stopping_) {
+    changed_.wait(lock, [this] { return stopping_ || !entries_.empty(); });
     const auto entry = next();
+    if (stopping_) return;
     if (entry == entries_.end()) {
-      changed_.wait(lock);
+      // All are paused. Nothing wakes us when one stops waiting for its reader.
+      changed_.wait_for(lock, std::chrono::milliseconds(100));
       continue;
     }
-    entry->last_turn = turn;
     lock.unlock();
     const bool finished = advance(*entry);
     lock.lock();
+    entry->ticket = ++tickets_;
     if (finished) entries_.erase(entry);
   }
 }

@@ -28,7 +28,7 @@ class Scheduler {
   struct Entry {
     std::unique_ptr<Job> job;
     std::shared_ptr<Requester> requester;
-    std::uint64_t last_turn = 0;
+    std::uint64_t ticket = 0;  // the lowest goes next
   };
 
   static bool advance(Entry& entry);
@@ -38,6 +38,7 @@ class Scheduler {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::list<Entry> entries_;
+  std::uint64_t tickets_ = 0;
   bool stopping_ = false;
   std::thread thread_;
 };

@@ -35,6 +35,11 @@ Call::~Call() {
   services_.request_bytes -= line_bytes_;
 }
 
+void Call::begin() {
+  begun_ = true;
+  if (cancelled_) throw cancellation();
+}
+
 bool Call::backlogged() const { return session_->backlogged(); }
 
 void Call::notify(std::string_view method, Json::Object params) {
@@ -48,6 +53,7 @@ void Call::reply(Json::Object result) {
 }
 
 void Call::reject(const Error& error) {
+  if (error.kind() == ErrorKind::kCancelled && result_if_cancelled_) return reply(*result_if_cancelled_);
   // Other messages may quote a prompt.
   if (error.kind() == ErrorKind::kInternal || error.kind() == ErrorKind::kBackendFailed)
     spdlog::error("{}", error.what());

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <functional>
 #include <memory>
+#include <optional>
 
 #include "daemon/schedule/job.hpp"
 
@@ -12,7 +13,7 @@ class ClientSession;
 struct Services;
 
 // One request, from its arrival to its answer.
-class Call final : public Requester {
+class Call final : public Requester, public std::enable_shared_from_this<Call> {
  public:
   // A null `id` gets no messages.
   Call(Services& services, std::shared_ptr<ClientSession> session, Json id, std::size_t line_bytes);
@@ -22,6 +23,11 @@ class Call final : public Requester {
 
   ClientSession& session() const { return *session_; }
   const Json& id() const { return id_; }
+  // Makes this the answer in place of the error `cancelled`. To be called before another thread has the call.
+  void answer_cancellation_with(Json::Object result) { result_if_cancelled_ = std::move(result); }
+  // A thread takes the call up. Throws `cancelled` if it is too late.
+  void begin();
+  bool begun() const { return begun_; }
   void cancel() { cancelled_ = true; }
   std::function<bool()> cancel_check() const {
     return [this] { return cancelled(); };
@@ -38,6 +44,8 @@ class Call final : public Requester {
   std::shared_ptr<ClientSession> session_;
   Json id_;
   std::size_t line_bytes_;
+  std::optional<Json::Object> result_if_cancelled_;
+  std::atomic<bool> begun_ = false;
   std::atomic<bool> cancelled_ = false;
 };
 

@@ -23,8 +23,10 @@ Json id_of(const Json& request) {
 
 void check_envelope(const Json& request) {
   for (const auto& [key, value] : request.as_object()) {
-    if (key == "id" || key == "method" || key == "params" || key == "jsonrpc") continue;
-    fail(ErrorKind::kInvalidRequest, "a request has no member '{}'; parameters go inside params", abridged(key));
+    if (key != "id" && key != "method" && key != "params" && key != "jsonrpc") {
+      fail(ErrorKind::kInvalidRequest, "a request has no member '{}'; parameters go inside params", abridged(key));
+    }
+    if (request.find(key) != &value) fail(ErrorKind::kInvalidRequest, "{} is given twice; give it once", key);
   }
   if (!request["jsonrpc"].is_null() && request["jsonrpc"] != Json("2.0")) {
     fail(ErrorKind::kInvalidRequest, "jsonrpc must be \"2.0\", or left out");
@@ -35,7 +37,9 @@ void check_envelope(const Json& request) {
 }  // namespace
 
 ClientSession::ClientSession(Services& services, bool may_name_paths, std::function<void()> changed)
-    : services_(services), may_name_paths_(may_name_paths), changed_(std::move(changed)) {}
+    : services_(services), may_name_paths_(may_name_paths), changed_(std::move(changed)) {
+  ++services_.connections;
+}
 
 void ClientSession::receive(std::string_view bytes) {
   while (!bytes.empty() && !input_ended_) {
@@ -106,11 +110,6 @@ void ClientSession::queue(std::string line) {
   changed_();
 }
 
-bool ClientSession::awaits(const Call& call) const {
-  const std::lock_guard lock(mutex_);
-  return std::ranges::find(calls_, &call) != calls_.end();
-}
-
 void ClientSession::send(const Call& call, std::string line) {
   const std::lock_guard lock(mutex_);
   if (std::ranges::find(calls_, &call) != calls_.end()) queue(std::move(line));
@@ -122,12 +121,16 @@ void ClientSession::finish(const Call& call, std::string line) {
 }
 
 bool ClientSession::cancel(const Json& id) {
+  std::shared_ptr<Call> call;
   {
     const std::lock_guard lock(mutex_);
-    const auto call = find(id);
-    if (call == calls_.end()) return false;
-    (*call)->cancel();
+    const auto found = find(id);
+    if (found == calls_.end()) return false;
+    call = (*found)->shared_from_this();
   }
+  call->cancel();
+  // It may be queued behind hours of downloads.
+  if (!call->begun()) call->reject(cancellation());
   services_.scheduler.wake();
   return true;
 }
@@ -168,6 +171,7 @@ void ClientSession::close() {
     changed_ = nullptr;
     output_.clear();
   }
+  --services_.connections;
   abort(Error(ErrorKind::kCancelled, "the client is gone"));
 }
 

@@ -29,14 +29,13 @@ class ClientSession : public std::enable_shared_from_this<ClientSession> {
   bool finished() const;
   // Answers every request with this error, and takes no more.
   void abort(const Error& error);
-  // The client is gone.
+  // The client is gone. To be called once.
   void close();
 
   bool may_name_paths() const { return may_name_paths_; }
   bool backlogged() const { return unread_bytes_ > kBacklogBytes; }
   // False if no unfinished request has this id.
   bool cancel(const Json& id);
-  bool awaits(const Call& call) const;
   // Both do nothing for a call that has been answered.
   void send(const Call& call, std::string line);
   void finish(const Call& call, std::string line);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "daemon/schedule/generation.hpp"
 #include "daemon/serve/client_session.hpp"
 #include "daemon/serve/limits.hpp"
 #include "daemon/serve/services.hpp"
@@ -36,7 +37,7 @@ constexpr std::array<Method, 14> kMethods{{
     {"score", methods::score, &Services::workers, "model prompt tokens logits"},
     {"bench", methods::bench, &Services::workers, "model prompt_tokens decode_tokens repeats dense roof"},
     {"load", methods::load, &Services::workers, "model pin"},
-    {"unload", methods::unload, &Services::workers, "model"},
+    {"unload", methods::unload, &Services::workers, "model pin"},
     {"show", methods::show, &Services::workers, "model"},
     {"status", methods::status, nullptr, ""},
     {"list", methods::list, &Services::workers, ""},
@@ -81,11 +82,12 @@ void dispatch(Services& services, const std::shared_ptr<Call>& call, const std::
       fail(ErrorKind::kBusy, "the daemon holds at most {} unfinished requests, of {} together; try again later",
            kMaxRequests, format_bytes(kMaxRequestBytes));
     }
+    if (method.run == methods::generate) {
+      call->answer_cancellation_with(Generation::unstarted_result(request.params.string("model")));
+    }
     (services.*method.threads).post([&method, request = std::move(request)] {
       rejecting_on_error(*request.call, [&] {
-        // A cancelled `generate` has a result too, but one that nobody will read must not load its model.
-        const bool has_result = method.run == methods::generate && request.call->session().awaits(*request.call);
-        if (request.call->cancelled() && !has_result) fail(ErrorKind::kCancelled, "the request was cancelled");
+        request.call->begin();
         method.run(request);
       });
     });

@@ -33,12 +33,20 @@ Json::Object model_entry(const ModelStatus& model) {
 }
 
 Json::Object limits(const Settings& settings) {
-  return {{"line_bytes", kMaxLineBytes},          {"json_depth", Json::kMaxDepth},
-          {"connections", kMaxConnections},       {"requests", kMaxRequests},
-          {"request_bytes", kMaxRequestBytes},    {"running_requests", Scheduler::kMaxRunning},
-          {"messages", ChatFormat::kMaxMessages}, {"stops", kMaxStops},
-          {"stop_bytes", kMaxStopBytes},          {"logits", Scoring::kMaxLogits},
-          {"batch_size", settings.batch_size},    {"context", settings.context != 0 ? Json(settings.context) : Json()}};
+  return {{"line_bytes", kMaxLineBytes},
+          {"json_depth", Json::kMaxDepth},
+          {"connections", kMaxConnections},
+          {"requests", kMaxRequests},
+          {"request_bytes", kMaxRequestBytes},
+          {"running_requests", Scheduler::kMaxRunning},
+          {"messages", ChatFormat::kMaxMessages},
+          {"id_bytes", kMaxIdBytes},
+          {"long_jobs", kMaxLongJobs},
+          {"stops", kMaxStops},
+          {"stop_bytes", kMaxStopBytes},
+          {"logits", Scoring::kMaxLogits},
+          {"batch_size", settings.batch_size},
+          {"context", settings.context != 0 ? Json(settings.context) : Json()}};
 }
 
 }  // namespace
@@ -49,6 +57,9 @@ void load(const Request& request) {
 }
 
 void unload(const Request& request) {
+  if (request.params.flag("pin").value_or(false)) {
+    fail(ErrorKind::kInvalidParams, "a model that is unloaded cannot be pinned; give pin to load");
+  }
   request.call->reply(model_entry(request.services.residency.unload(request.model(), request.call->cancel_check())));
 }
 
@@ -105,6 +116,8 @@ void status(const Request& request) {
   request.call->reply({{"version", POWERINFER_VERSION},
                        {"protocol", kProtocolVersion},
                        {"pid", getpid()},
+                       {"connections", services.connections.load()},
+                       {"requests", services.requests - 1},
                        {"limits", limits(services.settings)},
                        {"backends", std::move(backends)},
                        {"devices", std::move(devices)},

@@ -42,6 +42,12 @@ ModelName stored_model(Services& services, const std::string& name) {
        advice_for(services.store.list()));
 }
 
+// It does not look at the disk, so a split model that is loaded still answers once its files are removed.
+std::filesystem::path first_part(const std::filesystem::path& path) {
+  const auto split = SplitName::parse(path.filename().string());
+  return split ? path.parent_path() / split->part(1) : path;
+}
+
 }  // namespace
 
 ModelName Request::model() const {
@@ -57,7 +63,7 @@ ModelName Request::model() const {
   if (given && !call->session().may_name_paths()) {
     fail(ErrorKind::kForbidden, "only the daemon's own user may name a path; use a name from `pi list`");
   }
-  return {name, model_parts(name).front()};
+  return {name, first_part(name)};
 }
 
 }  // namespace powerinfer

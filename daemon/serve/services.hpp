@@ -5,6 +5,7 @@
 #include "daemon/backend/plugins.hpp"
 #include "daemon/residency/residency.hpp"
 #include "daemon/schedule/scheduler.hpp"
+#include "daemon/serve/limits.hpp"
 #include "daemon/serve/settings.hpp"
 #include "daemon/serve/workers.hpp"
 #include "daemon/store/model_store.hpp"
@@ -22,6 +23,7 @@ struct Services {
   }
 
   const Settings settings;
+  std::atomic<std::size_t> connections = 0;
   std::atomic<std::size_t> requests = 0;  // that are still in memory
   std::atomic<std::size_t> request_bytes = 0;
   const Plugins plugins;
@@ -29,8 +31,8 @@ struct Services {
   ModelStore store;
   Residency residency;
   Scheduler scheduler;
-  Workers workers{64};
-  Workers long_jobs{4};
+  Workers workers{kMaxWorkers};
+  Workers long_jobs{kMaxLongJobs};
 };
 
 }  // namespace powerinfer

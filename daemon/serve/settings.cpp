@@ -5,6 +5,7 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <array>
+#include <fstream>
 
 #include "protocol/error.hpp"
 #include "protocol/locations.hpp"
@@ -67,8 +68,9 @@ void apply(const Key& key, const toml::node& node, const fs::path& file, Setting
     settings.*number->member = value;
     return;
   }
-  const std::string text = node.value_exact<std::string>().value_or("");
-  if (text.empty()) refuse("a string in quotes, and not empty");
+  if (!node.is_string()) refuse("a string in quotes");
+  const std::string& text = node.as_string()->get();
+  if (text.empty()) return;  // the default
   if (const auto* path = std::get_if<fs::path Settings::*>(&key.target)) {
     settings.** path = path_in_file(text, file);
   } else {
@@ -76,11 +78,23 @@ void apply(const Key& key, const toml::node& node, const fs::path& file, Setting
   }
 }
 
+// It may be a pipe, or /dev/null for no settings.
+std::string text_of(const fs::path& file) {
+  constexpr std::size_t kMaxBytes = 1 << 20;
+  std::string text(kMaxBytes + 1, '\0');
+  std::ifstream in(file, std::ios::binary);
+  if (!in || in.read(text.data(), std::ssize(text)).bad()) {
+    fail(ErrorKind::kInvalidParams, "cannot read {}: {}; check --config", file.string(), errno_text());
+  }
+  if (!in.eof()) fail(ErrorKind::kInvalidParams, "{} is too long to be settings; check --config", file.string());
+  text.resize(in.gcount());
+  return text;
+}
+
 Settings read_file(const fs::path& file) {
-  if (!fs::is_regular_file(file)) fail(ErrorKind::kInvalidParams, "{} is not a file; check --config", file.string());
   toml::table table;
   try {
-    table = toml::parse_file(file.string());
+    table = toml::parse(text_of(file));
   } catch (const toml::parse_error& error) {
     fail(ErrorKind::kInvalidParams, "{}, line {}: {}; it must be TOML, saved as UTF-8", file.string(),
          error.source().begin.line, error.description());
