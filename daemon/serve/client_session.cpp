@@ -11,13 +11,22 @@
 namespace powerinfer {
 namespace {
 
+Json parse_request(std::string_view line) {
+  try {
+    return Json::parse(line);
+  } catch (const Error& error) {
+    fail(error.kind(), "{} (each line must hold one whole request)", error.what());
+  }
+}
+
 Json id_of(const Json& request) {
   if (!request.is_object()) {
     fail(ErrorKind::kInvalidRequest, "a request is an object with id, method and params, not {}; send one a line",
          request.type_name());
   }
   const Json& id = request["id"];
-  if (id.is_null() || id.is_integer() || (id.is_string() && id.as_string().size() <= kMaxIdBytes)) return id;
+  if (const auto number = whole_number(id)) return *number;
+  if (id.is_null() || (id.is_string() && id.as_string().size() <= kMaxIdBytes)) return id;
   fail(ErrorKind::kInvalidRequest, "id must be an integer, or a string of at most {} bytes", kMaxIdBytes);
 }
 
@@ -68,7 +77,7 @@ void ClientSession::handle_line(std::string_view line) {
   if (line.find_first_not_of(" \t\r") == std::string_view::npos) return;
   Json id;
   try {
-    const Json request = Json::parse(line);
+    const Json request = parse_request(line);
     id = id_of(request);
     check_envelope(request);
     start(id, request, line.size());

@@ -13,7 +13,8 @@ namespace powerinfer {
 namespace {
 
 void cancel_request(const Request& request) {
-  const Json& id = request.params["id"];
+  const std::optional<std::int64_t> number = whole_number(request.params["id"]);
+  const Json id = number ? Json(*number) : request.params["id"];
   if (!id.is_integer() && !id.is_string()) {
     fail(ErrorKind::kInvalidParams, "id must be that of the request to cancel: an integer or a string");
   }

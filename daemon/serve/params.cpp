@@ -10,17 +10,16 @@
 namespace powerinfer {
 namespace {
 
-// Some languages write every number with a fraction.
+std::string shown(const Json& value) { return value.is_number() ? value.dump() : std::string(value.type_name()); }
+
+}  // namespace
+
 std::optional<std::int64_t> whole_number(const Json& value) {
   if (value.is_integer()) return value.as_integer();
   const bool exact = value.is_number() && std::abs(value.as_number()) <= 0x1p53;
   if (exact && value.as_number() == std::floor(value.as_number())) return static_cast<std::int64_t>(value.as_number());
   return std::nullopt;
 }
-
-std::string shown(const Json& value) { return value.is_number() ? value.dump() : std::string(value.type_name()); }
-
-}  // namespace
 
 std::string abridged(std::string_view text) {
   constexpr std::size_t kMost = 200;

@@ -36,6 +36,9 @@ class Params {
   Json object_;
 };
 
+// Also for 1.0, since some languages write every number with a fraction.
+std::optional<std::int64_t> whole_number(const Json& value);
+
 // For quoting a client's text in a message.
 std::string abridged(std::string_view text);
 
