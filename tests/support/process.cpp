@@ -23,17 +23,6 @@ void require_call(bool succeeded, const char* call) {
   if (!succeeded) throw std::system_error(errno, std::generic_category(), call);
 }
 
-struct Pipe {
-  Pipe() {
-    std::array<int, 2> ends{};
-    require_call(pipe2(ends.data(), O_CLOEXEC) == 0, "pipe2");
-    reader = Descriptor(ends[0]);
-    writer = Descriptor(ends[1]);
-  }
-  Descriptor reader;
-  Descriptor writer;
-};
-
 struct SpawnActions {
   SpawnActions() { posix_spawn_file_actions_init(&list); }
   ~SpawnActions() { posix_spawn_file_actions_destroy(&list); }
@@ -85,6 +74,17 @@ pid_t spawn_in_new_session(const Launch& launch, SpawnActions& actions) {
 }
 
 }  // namespace
+
+struct Process::Pipe {
+  Pipe() {
+    std::array<int, 2> ends{};
+    require_call(pipe2(ends.data(), O_CLOEXEC) == 0, "pipe2");
+    reader = Descriptor(ends[0]);
+    writer = Descriptor(ends[1]);
+  }
+  Descriptor reader;
+  Descriptor writer;
+};
 
 // Reads one stream on a thread of its own.
 class Process::Capture {

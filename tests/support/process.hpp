@@ -65,6 +65,7 @@ class Process {
   std::string errors() const;
 
  private:
+  struct Pipe;
   class Capture;
 
   pid_t pid_ = -1;

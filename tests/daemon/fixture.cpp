@@ -1,0 +1,91 @@
+#include "tests/daemon/fixture.hpp"
+
+#include <algorithm>
+#include <csignal>
+#include <thread>
+
+namespace powerinfer::testing {
+
+void eventually(std::string_view what, const std::function<bool()>& condition) {
+  const auto deadline = std::chrono::steady_clock::now() + kPatience;
+  while (!condition()) {
+    if (std::chrono::steady_clock::now() > deadline) throw std::runtime_error(fmt::format("never came true: {}", what));
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+}
+
+void DaemonTest::TearDown() {
+  for (const fs::directory_entry& file : fs::directory_iterator(home_.path())) {
+    if (file.path().filename().string().starts_with("hold-")) fs::remove(file);
+  }
+  if (daemon_) stop();
+}
+
+Launch DaemonTest::daemon_launch(Words arguments) const {
+  return {build_path("bin/powerinferd"), std::move(arguments), environment_};
+}
+
+void DaemonTest::start(Words arguments) {
+  daemon_.emplace(daemon_launch(std::move(arguments)));
+  if (!daemon_->await_errors(" serves ")) throw std::runtime_error("the daemon did not start: " + daemon_->errors());
+  peer_.emplace(socket_);
+  call("status");
+}
+
+void DaemonTest::start_gated(Words arguments) {
+  environment_["POWERINFER_TEST_GATE"] = home_.path();
+  arguments.insert(arguments.end(),
+                   {"--plugin-dir", build_path("tests/gate_plugins"), "--backend", "gate", "--threads", "1"});
+  start(std::move(arguments));
+}
+
+void DaemonTest::stop() {
+  daemon_->signal(SIGTERM);
+  EXPECT_EQ(daemon_->wait(), 0) << daemon_->errors();
+  EXPECT_THAT(daemon_->errors(), ::testing::Not(HasSubstr("this is a bug")));
+}
+
+void DaemonTest::crash() {
+  daemon_->signal(SIGKILL);
+  EXPECT_EQ(daemon_->wait(), -SIGKILL);
+  daemon_.reset();
+}
+
+void DaemonTest::await_event(std::string event) {
+  std::replace(event.begin(), event.end(), '-', ' ');
+  if (!daemon_->await_errors("gate: " + event + " begins")) throw std::runtime_error(event + " never began");
+}
+
+std::vector<int> DaemonTest::steps() const {
+  constexpr std::string_view kMark = "begins with token ";
+  const std::string log = daemon_->errors();
+  std::vector<int> tokens;
+  for (std::size_t at = log.find(kMark); at != std::string::npos; at = log.find(kMark, at + 1)) {
+    tokens.push_back(std::stoi(log.substr(at + kMark.size(), 8)));
+  }
+  return tokens;
+}
+
+fs::path DaemonTest::add_model(const std::string& name, const ScriptedModel& model) const {
+  fs::path path = models_ / (name + ".gguf");
+  model.write(path);
+  return path;
+}
+
+Json DaemonTest::entry(const std::string& model) {
+  const Json status = call("status");
+  for (const Json& each : status["models"].as_array()) {
+    if (each["name"] == Json(model)) return each;
+  }
+  return {};
+}
+
+void DaemonTest::await_entry(const std::string& model, const Json::Object& fields) {
+  eventually(Json(fields).dump(), [&] { return static_cast<bool>(has_fields(entry(model), fields)); });
+}
+
+void DaemonTest::await_status(const Json::Object& fields) {
+  eventually(Json(fields).dump(), [&] { return static_cast<bool>(has_fields(call("status"), fields)); });
+}
+
+}  // namespace powerinfer::testing
