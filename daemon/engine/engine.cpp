@@ -17,13 +17,31 @@ bool all_finite(std::span<const float> values) {
   return carries >> 31 == 0;
 }
 
+std::vector<pi_tensor> flagged_tensors(const Graph& graph, Backing backing) {
+  std::vector<pi_tensor> tensors = graph.tensors;
+  const std::uint64_t whole = PI_TENSOR_WHOLE | (backing == Backing::kMappedFile ? PI_TENSOR_MAPPED : 0);
+  for (const pi_op& op : graph.ops) {
+    if (op.kind == PI_PROJECT) tensors[op.project.linear.weight].flags = whole;
+    if (op.kind != PI_FEED_FORWARD) continue;
+    const pi_feed_forward& network = op.feed_forward;
+    if (op.inputs[1] == 0) tensors[network.gate.weight].flags = tensors[network.up.weight].flags = whole;
+    if (network.neuron_major == 0) tensors[network.down.weight].flags = whole;
+  }
+  // The embedding may be the output matrix too.
+  for (const pi_op& op : graph.ops) {
+    if (op.kind == PI_EMBED_TOKEN) tensors[op.embed.table].flags = 0;
+  }
+  tensors[0].flags = 0;
+  return tensors;
+}
+
 }  // namespace
 
-Engine::Engine(const Graph& graph, const Device& device, std::size_t batch_size)
+Engine::Engine(const Graph& graph, const Device& device, std::size_t batch_size, Backing backing)
     : graph_(graph),
       device_(device),
       batch_size_(batch_size),
-      weights_(device.load_weights(graph.tensors)),
+      weights_(device.load_weights(flagged_tensors(graph, backing))),
       pages_(device, graph.dimensions) {
   program(Skipping::kIdleNeurons);
 }
@@ -44,6 +62,9 @@ void Engine::add_to_batch(const Chunk& chunk) {
   if (chunk.tokens.empty() || tokens_.size() + chunk.tokens.size() > batch_size_ ||
       position + chunk.tokens.size() > dimensions.context || !std::ranges::all_of(chunk.tokens, is_known)) {
     throw std::logic_error("a step does not fit the batch, the context or the vocabulary");
+  }
+  if (&chunk.sequence.pool() != &pages_ || std::ranges::count(page_tables_, chunk.sequence.pages().data()) != 0) {
+    throw std::logic_error("a step has a sequence twice, or one of another model");
   }
   chunk.sequence.extend(chunk.tokens.size());
   for (const Token token : chunk.tokens) {

@@ -12,6 +12,9 @@
 
 namespace powerinfer {
 
+// Where the bytes that a graph was recorded from lie.
+enum class Backing { kMemory, kMappedFile };
+
 enum class Logits { kNone, kLast, kAll };
 
 // Tokens to append to a sequence.
@@ -25,7 +28,7 @@ struct Chunk {
 class Engine {
  public:
   // The graph and the device outlive it.
-  Engine(const Graph& graph, const Device& device, std::size_t batch_size);
+  Engine(const Graph& graph, const Device& device, std::size_t batch_size, Backing backing = Backing::kMemory);
 
   const Device& device() const { return device_; }
   std::size_t batch_size() const { return batch_size_; }

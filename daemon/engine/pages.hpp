@@ -37,6 +37,7 @@ class Sequence {
   Sequence& operator=(const Sequence&) = delete;
   ~Sequence() { clear(); }
 
+  const PagePool& pool() const { return pool_; }
   std::size_t length() const { return length_; }
   std::span<const std::uint32_t> pages() const { return pages_; }
   void extend(std::size_t tokens);

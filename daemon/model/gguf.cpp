@@ -98,7 +98,10 @@ class HeaderReader {
 [[noreturn]] void refuse_foreign_file(std::string_view start) {
   constexpr std::size_t kSafetensorsHeader = 8;
   std::string_view advice = "it does not start with GGUF or PWRI; give a .gguf file";
-  if (start.starts_with("version https://git-lfs")) {
+  // First, since such a file starts with a length, which can spell any of the other marks.
+  if (start.size() > kSafetensorsHeader && start[kSafetensorsHeader] == '{') {
+    advice = "it looks like safetensors; convert its folder with `pi prepare FOLDER`";
+  } else if (start.starts_with("version https://git-lfs")) {
     advice = "it is a Git LFS pointer; fetch the real file with `git lfs pull` or `pi pull`";
   } else if (start.starts_with("<")) {
     advice = "it is a web page; download the file itself, or use `pi pull`";
@@ -106,8 +109,6 @@ class HeaderReader {
     advice = "it is a zip archive or a PyTorch checkpoint; give a .gguf file";
   } else if (start.starts_with("tjgg") || start.starts_with("lmgg") || start.starts_with("fmgg")) {
     advice = "it has the older GGML format; download a .gguf file of the model";
-  } else if (start.size() > kSafetensorsHeader && start[kSafetensorsHeader] == '{') {
-    advice = "it looks like safetensors; convert its folder with `pi prepare FOLDER`";
   }
   fail(ErrorKind::kBadModel, "not a GGUF model: {}", advice);
 }

@@ -1,5 +1,6 @@
 #include "daemon/model/graph.hpp"
 
+#include <algorithm>
 #include <array>
 
 #include "daemon/model/architectures/architectures.hpp"
@@ -26,15 +27,24 @@ constexpr std::array<Architecture, 6> kArchitectures{{
 }};
 
 const Architecture& find_architecture(const std::string& name) {
-  std::string known;
-  for (const Architecture& architecture : kArchitectures) {
-    if (architecture.name == name) return architecture;
-    known += fmt::format("{}{}", known.empty() ? "" : ", ", architecture.name);
-  }
-  fail(ErrorKind::kUnsupportedModel, "the architecture {} is not supported; use a model of {}", name, known);
+  const auto* found = std::ranges::find(kArchitectures, name, &Architecture::name);
+  if (found != kArchitectures.end()) return *found;
+  fail(ErrorKind::kUnsupportedModel, "the architecture {:.80} is not supported; use a model of {}", name,
+       known_architectures());
 }
 
 }  // namespace
+
+bool is_known_architecture(std::string_view name) {
+  return std::ranges::count(kArchitectures, name, &Architecture::name) != 0;
+}
+
+std::string known_architectures() {
+  std::string names;
+  for (const Architecture& architecture : kArchitectures)
+    names.append(names.empty() ? "" : ", ").append(architecture.name);
+  return names;
+}
 
 Graph record_graph(const Gguf& gguf) {
   if (gguf.tensors.empty()) {

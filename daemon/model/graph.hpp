@@ -4,6 +4,7 @@
 
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "daemon/model/dimensions.hpp"
@@ -22,6 +23,11 @@ struct Graph {
   std::vector<pi_tensor> tensors{pi_tensor{}};  // they point into the file, and into `rotary`
   std::unique_ptr<Rotary> rotary;
 };
+
+// Whether record_graph() knows this value of general.architecture.
+bool is_known_architecture(std::string_view name);
+// Such as "llama, bamboo, ...", for messages.
+std::string known_architectures();
 
 // Checks every tensor's name and shape, and reads no matrix. Throws bad_model or unsupported_model, with a message
 // that expects the file's name before it.

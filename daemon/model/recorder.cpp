@@ -146,8 +146,13 @@ pi_id Recorder::rotary_frequencies() {
   if (has("rope_freqs")) {
     const pi_tensor divisors = catalog_.take("rope_freqs.weight", pairs, 1);
     if (divisors.type != PI_F32) fail(ErrorKind::kBadModel, "tensor rope_freqs.weight must be F32; convert it again");
-    for (std::uint32_t pair = 0; pair < pairs; ++pair)
-      frequencies[pair] /= static_cast<const float*>(divisors.data)[pair];
+    for (std::uint32_t pair = 0; pair < pairs; ++pair) {
+      const float divisor = static_cast<const float*>(divisors.data)[pair];
+      if (!std::isfinite(divisor) || divisor <= 0) {
+        fail(ErrorKind::kBadModel, "tensor rope_freqs.weight holds {}; convert or download the model again", divisor);
+      }
+      frequencies[pair] /= divisor;
+    }
   }
   return frequencies_ =
              add_tensor({PI_F32, 1, pairs, static_cast<std::uint32_t>(pairs * sizeof(float)), frequencies.data()});

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "daemon/model/graph.hpp"
 #include "daemon/store/file_system.hpp"
 #include "protocol/error.hpp"
 
@@ -335,18 +336,10 @@ void Blueprint::set_real(std::string_view key, double value) {
   metadata.set_real(fmt::format("{}.{}", architecture, key), value);
 }
 
-bool is_known_architecture(std::string_view architecture) {
-  return std::ranges::count(kCheckpointFamilies, architecture, &CheckpointFamily::architecture) > 0;
-}
-
 void require_known_architecture(std::string_view architecture, std::string_view file) {
   if (is_known_architecture(architecture)) return;
-  std::string known;
-  for (const CheckpointFamily& family : kCheckpointFamilies) {
-    if (family.class_stem == family.architecture) known.append(known.empty() ? "" : ", ").append(family.architecture);
-  }
   fail(ErrorKind::kUnsupportedModel, "{} has the architecture {}, which is not supported; choose one of {}", file,
-       Json(architecture.substr(0, 80)).dump(), known);
+       Json(architecture.substr(0, 80)).dump(), known_architectures());
 }
 
 Blueprint make_blueprint(const CheckpointConfig& config) {

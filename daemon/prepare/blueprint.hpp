@@ -36,8 +36,7 @@ struct Blueprint {
 // Throws unsupported_model for whatever a GGUF file could not express, and bad_model for what makes no sense.
 Blueprint make_blueprint(const CheckpointConfig& config);
 
-// Of a GGUF file. The second throws unsupported_model, naming the file.
-bool is_known_architecture(std::string_view architecture);
+// Of a GGUF file. Throws unsupported_model, naming the file.
 void require_known_architecture(std::string_view architecture, std::string_view file);
 
 // Adds the rotary position embedding's keys.

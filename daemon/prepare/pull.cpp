@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "daemon/model/graph.hpp"
 #include "daemon/prepare/checkpoint.hpp"
 #include "daemon/prepare/download.hpp"
 #include "daemon/prepare/encode_model.hpp"

@@ -24,22 +24,47 @@ std::size_t folder_quota(const fs::path& folder) {
   return quota > 0 && period > 0 ? static_cast<std::size_t>(quota / period) : SIZE_MAX;
 }
 
+std::size_t folder_memory(const fs::path& folder) {
+  std::size_t least = SIZE_MAX;
+  for (const char* name : {"memory.max", "memory.high", "memory.limit_in_bytes"}) {
+    if (std::size_t limit = 0; std::ifstream(folder / name) >> limit) least = std::min(least, limit);
+  }
+  return least;
+}
+
 // A limit on any ancestor applies too.
-std::size_t cgroup_quota(const fs::path& root) {
-  std::size_t quota = SIZE_MAX;
+std::size_t cgroup_limit(const fs::path& root, const std::string& controller,
+                         std::size_t (*limit_of)(const fs::path&)) {
+  std::size_t limit = SIZE_MAX;
   std::ifstream memberships(root / "proc/self/cgroup");
   for (std::string id, controllers, group; std::getline(memberships, id, ':') &&
                                            std::getline(memberships, controllers, ':') &&
                                            std::getline(memberships, group);) {
-    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
+    if (!controllers.empty() && ("," + controllers + ",").find("," + controller + ",") == std::string::npos) continue;
     fs::path folder = root / "sys/fs/cgroup" / controllers;
-    quota = std::min(quota, folder_quota(folder));
-    for (const fs::path& part : fs::path(group).relative_path()) quota = std::min(quota, folder_quota(folder /= part));
+    limit = std::min(limit, limit_of(folder));
+    for (const fs::path& part : fs::path(group).relative_path()) limit = std::min(limit, limit_of(folder /= part));
   }
-  return quota;
+  return limit;
+}
+
+// From a line such as "MemAvailable: 123 kB"; 0 if there is none.
+std::size_t listed_bytes(const fs::path& file, const std::string& key) {
+  std::ifstream lines(file);
+  std::size_t kibibytes = 0;
+  for (std::string word; lines >> word;) {
+    if (word == key && lines >> kibibytes) break;
+  }
+  return kibibytes * 1024;
 }
 
 }  // namespace
+
+std::size_t available_memory(const fs::path& root) {
+  const std::size_t limit = cgroup_limit(root, "memory", folder_memory);
+  const std::size_t held = listed_bytes(root / "proc/self/status", "RssAnon:");
+  return std::min(listed_bytes(root / "proc/meminfo", "MemAvailable:"), limit - std::min(limit, held));
+}
 
 std::vector<int> allowed_processors() {
   constexpr int kMaxProcessors = 8192;
@@ -61,7 +86,7 @@ std::size_t usable_cores(const std::vector<int>& processors, const fs::path& roo
     std::ifstream(root / "sys/devices/system/cpu" / name / "topology/thread_siblings_list") >> siblings;
     cores.insert(siblings);
   }
-  return std::max<std::size_t>(1, std::min(cores.size(), cgroup_quota(root)));
+  return std::max<std::size_t>(1, std::min(cores.size(), cgroup_limit(root, "cpu", folder_quota)));
 }
 
 }  // namespace powerinfer::cpu

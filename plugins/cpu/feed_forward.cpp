@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <numeric>
 
 namespace powerinfer::cpu {
 namespace {
@@ -31,17 +32,17 @@ struct NeuronList {
 // Counts the distinct rows of a span that were read.
 class RowTally {
  public:
-  RowTally(std::size_t first, std::size_t count) : first_(first), count_(count) { std::fill_n(read_, count, false); }
+  RowTally(std::size_t first, std::size_t count) : first_(first) { std::fill_n(read_, count, false); }
 
   void add(const NeuronList& list) {
-    for (std::size_t i = 0; i < list.count; ++i) read_[list.neurons[i] - first_] = true;
+    for (std::size_t i = 0; i < list.count; ++i) rows_ += std::exchange(read_[list.neurons[i] - first_], true) ? 0 : 1;
   }
-  std::uint64_t rows() const { return std::count(read_, read_ + count_, true); }
+  std::uint64_t rows() const { return rows_; }
 
  private:
   bool read_[kMaxSpan];
   std::size_t first_;
-  std::size_t count_;
+  std::uint64_t rows_ = 0;
 };
 
 void count(std::uint64_t& counter, std::uint64_t amount) {
@@ -85,8 +86,8 @@ void yield_span(const Step& step, const PackedInput& input, const Linear& gate, 
   };
   for (std::size_t token = 0; token < step.tokens; ++token) {
     const float* scores = selection.scores[token];
-    list.count = 0;
-    for (std::size_t i = first; i < last; ++i) list.add_if(scores[i] >= selection.threshold, i, 1);
+    list.count = step.kernels.list_at_least(scores, first, last, selection.threshold, list.neurons);
+    std::fill_n(list.values, list.count, 1.0F);
     selected += list.count;
     if (gate.matrix != nullptr) {
       compute(gate, token, gate_rows);
@@ -130,8 +131,9 @@ void sum_neuron_rows(const Step& step, const Linear& down, bool skip_nothing, Ac
       RowTally tally(first, last - first);
       for (std::size_t token = 0; token < step.tokens; ++token) {
         const float* values = yields[token];
-        list.count = 0;
-        for (std::size_t i = first; i < last; ++i) list.add_if(skip_nothing || values[i] != 0, i, values[i]);
+        list.count = skip_nothing ? last - first : step.kernels.list_nonzero(values, first, last, list.neurons);
+        if (skip_nothing) std::iota(list.neurons, list.neurons + list.count, first);
+        for (std::size_t i = 0; i < list.count; ++i) list.values[i] = values[list.neurons[i]];
         down.matrix->kernels->add_rows(*down.matrix, list.rows(), list.values, begin, end, result[token]);
         if (begin == 0) tally.add(list);
       }

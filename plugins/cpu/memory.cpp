@@ -1,7 +1,9 @@
 #include "plugins/cpu/memory.hpp"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
+#include <cstdint>
 #include <string>
 
 #include "plugins/cpu/failure.hpp"
@@ -21,6 +23,13 @@ Memory::Memory(std::size_t bytes) : bytes_(bytes) {
 
 Memory::~Memory() {
   if (data_ != nullptr) munmap(data_, bytes_);
+}
+
+void release_file_pages(const void* start, std::size_t bytes) {
+  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  const std::size_t lead = -reinterpret_cast<std::uintptr_t>(start) % page;
+  if (bytes < lead + page) return;
+  madvise(const_cast<char*>(static_cast<const char*>(start)) + lead, (bytes - lead) / page * page, MADV_DONTNEED);
 }
 
 }  // namespace powerinfer::cpu

@@ -28,4 +28,7 @@ class Memory {
   std::size_t bytes_ = 0;
 };
 
+// Unmaps the whole pages of this part of a mapped file. Reading them again brings them back.
+void release_file_pages(const void* start, std::size_t bytes);
+
 }  // namespace powerinfer::cpu

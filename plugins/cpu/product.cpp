@@ -37,7 +37,8 @@ void PackedInput::multiply(const Matrix& matrix, const Rows& rows, std::size_t f
   const std::size_t first_unit = first_token * divide_up(input_.width, kUnit);
   const void* tile = floats_.as<float>() + first_unit * kUnit;
   if (matrix.kernels->takes_quantized) tile = quantized_.as<QuantizedUnit>() + first_unit;
-  matrix.kernels->multiply(matrix, rows, tile, std::min(tile_tokens_, tokens_ - first_token), y, y_stride);
+  (matrix.interleaved ? matrix.kernels->multiply_interleaved : matrix.kernels->multiply)(
+      matrix, rows, tile, std::min(tile_tokens_, tokens_ - first_token), y, y_stride);
 }
 
 Linear Linear::of(const Weights& weights, pi_linear linear, std::uint32_t activation, float threshold) {
@@ -56,7 +57,8 @@ void Linear::apply(const Step& step, const PackedInput& input, std::size_t begin
                    Activations result) const {
   // A band of rows that several tokens go over must stay in the second-level cache.
   constexpr std::size_t kBandBytes = 192 << 10;
-  const std::size_t band = step.tokens == 1 ? end - begin : round_up(kBandBytes / matrix->row_bytes + 1, 16);
+  const std::size_t band =
+      step.tokens == 1 ? end - begin : round_up(kBandBytes / matrix->row_bytes + 1, kInterleaveGrain);
   for (std::size_t first = begin; first < end; first += band) {
     const Rows rows{.count = std::min(band, end - first), .first = first};
     for (std::size_t token = 0; token < step.tokens; token += input.tile_tokens()) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string>
 
+#include "plugins/cpu/cores.hpp"
 #include "plugins/cpu/failure.hpp"
 
 namespace powerinfer::cpu {
@@ -25,6 +26,34 @@ Weights::Weights(Device& device, std::span<const pi_tensor> tensors) : device_(d
     values.resize(matrix.columns);
     matrix.decode_row(0, values.data());
   }
+  interleave_whole_matrices();
+}
+
+void Weights::interleave_whole_matrices() {
+  std::vector<std::pair<Matrix*, std::size_t>> offsets;
+  std::size_t copied_bytes = 0;
+  std::uint64_t all_bytes = 0;
+  for (Matrix& matrix : matrices_) {
+    all_bytes += matrix.bytes();
+    if ((matrix.flags & PI_TENSOR_WHOLE) == 0 || matrix.kernels->interleave == nullptr) continue;
+    if (matrix.rows % kInterleaveGrain != 0) continue;
+    offsets.emplace_back(&matrix, copied_bytes);
+    copied_bytes += round_up(matrix.bytes(), 64);
+  }
+  // The system can page a mapped file out, but not a copy. So copy only where the model fits with room to spare.
+  if (offsets.empty() || all_bytes > available_memory() / 3 * 2) return;
+  copies_ = Memory(copied_bytes);
+  // The device's own threads may be in the middle of another model's step.
+  ThreadPool(std::min<std::size_t>(device_.pool.threads(), 4))
+      .run(offsets.size(), [&](std::size_t begin, std::size_t end) {
+        for (const auto& [matrix, offset] : std::span(offsets).subspan(begin, end - begin)) {
+          std::uint8_t* copy = copies_.as<std::uint8_t>() + offset;
+          matrix->kernels->interleave(*matrix, copy);
+          if ((matrix->flags & PI_TENSOR_MAPPED) != 0) release_file_pages(matrix->data, matrix->bytes());
+          matrix->data = copy;
+          matrix->interleaved = true;
+        }
+      });
 }
 
 }  // namespace powerinfer::cpu

@@ -4,17 +4,20 @@
 #include <vector>
 
 #include "plugins/cpu/device.hpp"
+#include "plugins/cpu/memory.hpp"
 
 namespace powerinfer::cpu {
 
 struct Matrix : pi_tensor {
   const FormatKernels* kernels = nullptr;
+  bool interleaved = false;
 
   void decode_row(std::size_t row, float* values) const;
   std::uint64_t bytes() const { return std::uint64_t{rows} * row_bytes; }
 };
 
-// Matrices are used where the daemon mapped them. Vectors are small, and kept decoded.
+// Quantised matrices that are read whole are replaced by an interleaved copy, if memory allows. The others are used
+// where the daemon mapped them. Vectors are small, and kept decoded.
 class Weights {
  public:
   Weights(Device& device, std::span<const pi_tensor> tensors);
@@ -25,7 +28,10 @@ class Weights {
   const float* vector(pi_id id) const { return id != 0 ? vectors_[id].data() : nullptr; }
 
  private:
+  void interleave_whole_matrices();
+
   Device& device_;
+  Memory copies_;
   std::vector<Matrix> matrices_;
   std::vector<std::vector<float>> vectors_;
 };

@@ -28,6 +28,13 @@ typedef struct pi_text {
 /* GGUF's numbers and block layouts. */
 enum pi_type { PI_F32 = 0, PI_F16 = 1, PI_Q4_0 = 2, PI_Q8_0 = 8, PI_Q4_K = 12, PI_Q6_K = 14, PI_BF16 = 30 };
 
+enum pi_tensor_flag {
+  /* Operations only ever multiply by the whole of it, and never pick rows. */
+  PI_TENSOR_WHOLE = 1,
+  /* It lies in a mapped file. A plugin that keeps a copy of its own may hand the file's pages back to the system. */
+  PI_TENSOR_MAPPED = 2
+};
+
 /* Rows that follow one another in host memory. A vector is one row. */
 typedef struct pi_tensor {
   uint32_t type;
@@ -35,6 +42,7 @@ typedef struct pi_tensor {
   uint32_t columns;
   uint32_t row_bytes;
   const void* data;
+  uint64_t flags; /* a plugin ignores those that it does not know */
 } pi_tensor;
 
 /* An index into the tensors or the buffers. Entry 0 of each is empty, and stands for "none". */

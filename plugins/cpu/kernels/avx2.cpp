@@ -21,6 +21,15 @@ struct Avx2 : Vectors<8> {
     _mm_storeu_si64(to, _mm_packs_epi16(shorts, shorts));
   }
 
+  POWERINFER_INLINE static void shuffle_to_tops(const std::uint8_t* bytes, std::uint8_t flip, Words* out) {
+    const __m256i both = _mm256_broadcastsi128_si256(load<__m128i>(bytes)) ^ _mm256_set1_epi8(static_cast<char>(flip));
+    // An index with its top bit set gives a zero.
+    const Words order = Words{0, 1, 2, 3, 4, 5, 6, 7} << 24 | 0x808080;
+    out[0] = as<Words>(_mm256_shuffle_epi8(both, as<__m256i>(order)));
+    out[1] = as<Words>(_mm256_shuffle_epi8(both, as<__m256i>(order + (8 << 24))));
+  }
+  static std::uint64_t sign_bits(Ints values) { return _mm256_movemask_ps(as<__m256>(values)); }
+
   static Floats load_halves(const void* from) { return _mm256_cvtph_ps(load<__m128i>(from)); }
   static Floats splat_half(const void* from) { return _mm256_cvtph_ps(_mm_set1_epi16(load<std::int16_t>(from))); }
   static void store_halves(Half* to, Floats values) { store(to, _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT)); }

@@ -16,6 +16,7 @@ struct Avx512 : Vectors<16> {
   static Words widen_i8(const void* from) { return as<Words>(_mm512_cvtepi8_epi32(load<__m128i>(from))); }
   static Words widen_u16(const void* from) { return as<Words>(_mm512_cvtepu16_epi32(load<__m256i>(from))); }
   static void store_i8(std::int8_t* to, Ints values) { store(to, _mm512_cvtepi32_epi8(as<__m512i>(values))); }
+  static std::uint64_t sign_bits(Ints values) { return _mm512_movepi32_mask(as<__m512i>(values)); }
 
   static Floats load_halves(const void* from) { return _mm512_cvtph_ps(load<__m256i>(from)); }
   static Floats splat_half(const void* from) { return _mm512_cvtph_ps(_mm256_set1_epi16(load<std::int16_t>(from))); }

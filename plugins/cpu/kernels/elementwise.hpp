@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 
 #include "plugins/cpu/kernels/vectors.hpp"
@@ -59,6 +60,34 @@ void normalize(const float* x, std::size_t count, bool centre, float epsilon, co
     V::store_some(y + i, V::fma((V::load_some(x + i, left) - mean) * scale, V::load_some(weight + i, left), offset),
                   left);
   }
+}
+
+// Which neurons pass cannot be predicted, so this branches once for 64 of them.
+template <class V, class Test>
+std::size_t list_where(const float* values, std::size_t begin, std::size_t end, std::uint32_t* list, Test test) {
+  constexpr std::size_t kBits = 64;
+  std::size_t count = 0;
+  for (; begin < end; begin += kBits) {
+    const std::size_t left = std::min(end - begin, kBits);
+    std::uint64_t bits = 0;
+    for (std::size_t i = 0; i < left; i += V::kLanes)
+      bits |= V::sign_bits(test(V::load_some(values + begin + i, left - i))) << i;
+    for (bits &= UINT64_MAX >> (kBits - left); bits != 0; bits &= bits - 1) {
+      list[count++] = static_cast<std::uint32_t>(begin + __builtin_ctzll(bits));
+    }
+  }
+  return count;
+}
+
+template <class V>
+std::size_t list_at_least(const float* values, std::size_t begin, std::size_t end, float threshold,
+                          std::uint32_t* list) {
+  return list_where<V>(values, begin, end, list, [threshold](typename V::Floats v) { return v >= threshold; });
+}
+
+template <class V>
+std::size_t list_nonzero(const float* values, std::size_t begin, std::size_t end, std::uint32_t* list) {
+  return list_where<V>(values, begin, end, list, [](typename V::Floats v) { return v != 0; });
 }
 
 template <class V>

@@ -17,6 +17,8 @@ constexpr std::size_t kUnit = 32;
 constexpr std::size_t kTileTokens = 64;
 // The most queries in one call of `attend`.
 constexpr std::size_t kTileQueries = 3;
+// The most lanes of any instruction set.
+constexpr std::size_t kInterleaveGrain = 16;
 constexpr std::size_t kMaxHeadSize = 512;
 
 constexpr std::size_t divide_up(std::size_t count, std::size_t grain) { return (count + grain - 1) / grain; }
@@ -53,6 +55,11 @@ struct FormatKernels {
   // or is the row's end.
   void (*add_rows)(const pi_tensor& matrix, const Rows& rows, const float* factors, std::size_t begin, std::size_t end,
                    float* y);
+
+  // Both null for a format that gains nothing by it. `interleave` copies a matrix of whole kInterleaveGrain rows into
+  // as many bytes. `multiply_interleaved` gives the bits of `multiply` from that copy, for consecutive whole grains.
+  void (*interleave)(const pi_tensor& matrix, std::uint8_t* copy);
+  decltype(multiply) multiply_interleaved;
 };
 
 // Queries that read one key-value head of one sequence. In a page, that head is Half keys [size][PI_PAGE_TOKENS] and
@@ -82,6 +89,10 @@ struct Kernels {
   // `centre` makes it a layer norm. `bias` may be null.
   void (*normalize)(const float* x, std::size_t count, bool centre, float epsilon, const float* weight,
                     const float* bias, float* y);
+  // Each lists the indices in [begin, end) whose values pass, and returns how many there are.
+  std::size_t (*list_at_least)(const float* values, std::size_t begin, std::size_t end, float threshold,
+                               std::uint32_t* list);
+  std::size_t (*list_nonzero)(const float* values, std::size_t begin, std::size_t end, std::uint32_t* list);
   void (*attend)(const AttentionTile& tile);
   // Reads `streams` equal runs of whole cache lines side by side. The digest keeps the reads from being dropped.
   std::int32_t (*read_memory)(const std::uint8_t* bytes, std::size_t count, std::size_t streams);

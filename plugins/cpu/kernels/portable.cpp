@@ -24,6 +24,10 @@ struct Portable : Vectors<4> {
   static void store_i8(std::int8_t* to, Ints values) {
     for (std::size_t i = 0; i < kLanes; ++i) to[i] = static_cast<std::int8_t>(values[i]);
   }
+  static std::uint64_t sign_bits(Ints values) {
+    const Ints bits = values >> 31 & Ints{1, 2, 4, 8};
+    return bits[0] | bits[1] | bits[2] | bits[3];
+  }
 
   static Floats from_halves(Words halves) {
     const auto magnitude = as<Ints>(halves & 0x7FFF);

@@ -1,23 +1,15 @@
 #pragma once
 
-#include "plugins/cpu/kernels/vectors.hpp"
+#include "plugins/cpu/kernels/row_sources.hpp"
 
 // GGUF's quantised blocks. Each format offers:
+//   kHalvesBegin, kHalvesEnd             where a block's F16 fields are; the rest is read four bytes at a time
 //   add_scaled(row, unit, factor, sums)  sums += factor * one unit of one row, with a lane for each column
 //   unpack(rows, block, visit)           one block of kLanes rows, with a lane for each row: calls visit(unit, step),
 //                                        where step(sum, activations) adds their product to `sum`
 namespace powerinfer::cpu {
 
 constexpr std::uint32_t kLowNibbles = 0x0F0F0F0F;
-
-// The F16 that leads a block.
-template <class V>
-POWERINFER_INLINE inline typename V::Floats gather_scales(const std::uint8_t* const* rows, std::size_t at) {
-  if constexpr (requires { V::gather_inner_halves(rows, at); }) {
-    if (__builtin_expect(at != 0, 1)) return V::gather_inner_halves(rows, at);
-  }
-  return V::gather_halves(rows, at);
-}
 
 // An F16 scale, then 16 bytes. Byte i holds value i in its low nibble and value i + 16 in its high one, each plus 8.
 template <class V>
@@ -26,36 +18,40 @@ struct Q4_0 {
   using Words = typename V::Words;
   static constexpr std::size_t kBlockBytes = 18;
   static constexpr std::size_t kBlockUnits = 1;
+  static constexpr std::size_t kHalvesBegin = 0;
+  static constexpr std::size_t kHalvesEnd = 2;
 
   POWERINFER_INLINE static void add_scaled(const std::uint8_t* row, std::size_t unit, Floats factor, Floats* sums) {
     const std::uint8_t* block = row + unit * kBlockBytes;
-    const Floats scale = factor * V::splat_half(block);
+    // A nibble whose top bit is flipped is the signed value. At the top of a lane, it needs no extending.
+    const Floats scale = factor * 0x1p-28F * V::splat_half(block);
     constexpr std::size_t kHalf = V::kPerUnit / 2;
+    Words bytes[kHalf];
+    V::spread_to_tops(block + 2, 0x88, bytes);
     for (std::size_t i = 0; i < kHalf; ++i) {
-      const Words bytes = V::widen_u8(block + 2 + i * V::kLanes);
-      sums[i] = V::fma(V::to_floats((bytes & 15) - 8), scale, sums[i]);
-      sums[i + kHalf] = V::fma(V::to_floats((bytes >> 4) - 8), scale, sums[i + kHalf]);
+      sums[i] = V::fma(V::to_floats(bytes[i] << 4), scale, sums[i]);
+      sums[i + kHalf] = V::fma(V::to_floats(bytes[i] & 0xF0000000), scale, sums[i + kHalf]);
     }
   }
 
-  template <class Visit>
-  POWERINFER_INLINE static void unpack(const std::uint8_t* const* rows, std::size_t block, Visit visit) {
+  template <class Source, class Visit>
+  POWERINFER_INLINE static void unpack(const Source& rows, std::size_t block, Visit visit) {
     Words weights[8];
-    V::load_transposed(rows, block * kBlockBytes + 2, weights);
+    rows.words(block * kBlockBytes + 2, weights);
     for (std::size_t i = 0; i < 4; ++i) {
       weights[i + 4] = weights[i] >> 4 & kLowNibbles;
       weights[i] &= kLowNibbles;
     }
-    const Floats scale = gather_scales<V>(rows, block * kBlockBytes);
+    const Floats scale = rows.leading_halves(block * kBlockBytes);
     visit(block, [&](Floats sum, const QuantizedUnit& x)
                      POWERINFER_INLINE { return add_dot(sum, V::template dot<15>(weights, x.steps), scale, x); });
   }
 
   // The same bits as unpack() gives, in fewer instructions where only one token uses the block.
-  POWERINFER_INLINE static Floats add_product(const std::uint8_t* const* rows, std::size_t block, Floats sum,
+  POWERINFER_INLINE static Floats add_product(const SeparateRows<V>& rows, std::size_t block, Floats sum,
                                               const QuantizedUnit& x) requires(V::kDotsNibbleRows) {
     const std::size_t at = block * kBlockBytes;
-    return add_dot(sum, V::dot_nibble_rows(rows, at + 2, x.steps), gather_scales<V>(rows, at), x);
+    return add_dot(sum, V::dot_nibble_rows(rows.starts, at + 2, x.steps), rows.leading_halves(at), x);
   }
 
   POWERINFER_INLINE static Floats add_dot(Floats sum, typename V::Ints dot, Floats scale, const QuantizedUnit& x) {
@@ -70,6 +66,8 @@ struct Q8_0 {
   using Words = typename V::Words;
   static constexpr std::size_t kBlockBytes = 34;
   static constexpr std::size_t kBlockUnits = 1;
+  static constexpr std::size_t kHalvesBegin = 0;
+  static constexpr std::size_t kHalvesEnd = 2;
 
   POWERINFER_INLINE static void add_scaled(const std::uint8_t* row, std::size_t unit, Floats factor, Floats* sums) {
     const std::uint8_t* block = row + unit * kBlockBytes;
@@ -79,12 +77,12 @@ struct Q8_0 {
     }
   }
 
-  template <class Visit>
-  POWERINFER_INLINE static void unpack(const std::uint8_t* const* rows, std::size_t block, Visit visit) {
+  template <class Source, class Visit>
+  POWERINFER_INLINE static void unpack(const Source& rows, std::size_t block, Visit visit) {
     Words weights[8];
-    V::load_transposed(rows, block * kBlockBytes + 2, weights);
-    V::load_transposed(rows, block * kBlockBytes + 18, weights + 4);
-    const Floats scale = gather_scales<V>(rows, block * kBlockBytes);
+    rows.words(block * kBlockBytes + 2, weights);
+    rows.words(block * kBlockBytes + 18, weights + 4);
+    const Floats scale = rows.leading_halves(block * kBlockBytes);
     if constexpr (V::kDotTakesFullBytes) {
       for (Words& four : weights) four ^= 0x80808080;
       visit(block, [&](Floats sum, const QuantizedUnit& x) POWERINFER_INLINE {
@@ -107,6 +105,8 @@ struct Q4_K {
   using Words = typename V::Words;
   static constexpr std::size_t kBlockBytes = 144;
   static constexpr std::size_t kBlockUnits = 8;
+  static constexpr std::size_t kHalvesBegin = 0;
+  static constexpr std::size_t kHalvesEnd = 4;
 
   // From the 12 bytes as three words, the scale and the minimum of a unit.
   template <class Word>
@@ -134,17 +134,17 @@ struct Q4_K {
     }
   }
 
-  template <class Visit>
-  POWERINFER_INLINE static void unpack(const std::uint8_t* const* rows, std::size_t block, Visit visit) {
+  template <class Source, class Visit>
+  POWERINFER_INLINE static void unpack(const Source& rows, std::size_t block, Visit visit) {
     const std::size_t at = block * kBlockBytes;
     Words header[4];
-    V::load_transposed(rows, at, header);
-    const Floats scale_factor = V::gather_halves(rows, at);
-    const Floats minimum_factor = V::gather_halves(rows, at + 2) * 0.125F;
+    rows.words(at, header);
+    const Floats scale_factor = rows.halves(at);
+    const Floats minimum_factor = rows.halves(at + 2) * 0.125F;
     for (std::size_t run = 0; run < 4; ++run) {
       Words bytes[8];
-      V::load_transposed(rows, at + 16 + run * 32, bytes);
-      V::load_transposed(rows, at + 32 + run * 32, bytes + 4);
+      rows.words(at + 16 + run * 32, bytes);
+      rows.words(at + 32 + run * 32, bytes + 4);
       for (std::uint32_t high = 0; high < 2; ++high) {
         Words weights[8];
         for (std::size_t i = 0; i < 8; ++i) weights[i] = bytes[i] >> (4 * high) & kLowNibbles;
@@ -168,6 +168,8 @@ struct Q6_K {
   using Words = typename V::Words;
   static constexpr std::size_t kBlockBytes = 210;
   static constexpr std::size_t kBlockUnits = 8;
+  static constexpr std::size_t kHalvesBegin = 208;
+  static constexpr std::size_t kHalvesEnd = 210;
   static constexpr std::size_t kHighBits = 128;
   static constexpr std::size_t kScales = 192;
   static constexpr std::size_t kFactor = 208;
@@ -190,20 +192,20 @@ struct Q6_K {
     }
   }
 
-  template <class Visit>
-  POWERINFER_INLINE static void unpack(const std::uint8_t* const* rows, std::size_t block, Visit visit) {
+  template <class Source, class Visit>
+  POWERINFER_INLINE static void unpack(const Source& rows, std::size_t block, Visit visit) {
     const std::size_t at = block * kBlockBytes;
     Words scales[4];
-    V::load_transposed(rows, at + kScales, scales);
-    const Floats factor = V::gather_halves(rows, at + kFactor);
+    rows.words(at + kScales, scales);
+    const Floats factor = rows.halves(at + kFactor);
     for (std::size_t quarter = 0; quarter < 4; ++quarter) {
       const std::size_t half = quarter / 2;
       const std::size_t side = quarter % 2;  // the first or the last 16 values of each unit
       Words low[2][4];
       Words high[4];
-      V::load_transposed(rows, at + half * 64 + side * 16, low[0]);
-      V::load_transposed(rows, at + half * 64 + 32 + side * 16, low[1]);
-      V::load_transposed(rows, at + kHighBits + half * 32 + side * 16, high);
+      rows.words(at + half * 64 + side * 16, low[0]);
+      rows.words(at + half * 64 + 32 + side * 16, low[1]);
+      rows.words(at + kHighBits + half * 32 + side * 16, high);
 #pragma GCC unroll 4
       for (std::uint32_t unit = 0; unit < 4; ++unit) {
         Words weights[4];

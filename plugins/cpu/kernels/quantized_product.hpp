@@ -1,5 +1,6 @@
 #pragma once
 
+#include "plugins/cpu/kernels/row_sources.hpp"
 #include "plugins/cpu/kernels/row_streams.hpp"
 
 // Quantised weights times 8-bit activations, straight from the file's layout. Each lane works on one row, so any rows
@@ -36,6 +37,15 @@ void quantize(const float* x, std::size_t count, QuantizedUnit* units, std::size
   }
 }
 
+// What a format's unpack() is to do with each unit: add its product with every token to that token's sum.
+template <class Floats>
+POWERINFER_INLINE inline auto token_loop(const QuantizedUnit* x, std::size_t tokens, Floats* sums) {
+  return [=](std::size_t unit, const auto& step) POWERINFER_INLINE {
+    const QuantizedUnit* column = x + unit * tokens;
+    for (std::size_t token = 0; token < tokens; ++token) sums[token] = step(sums[token], column[token]);
+  };
+}
+
 // Calls visit(block) for each block of a pass, prefetching as it goes. `Unrolled` is for visits so short that the
 // loop's own instructions count.
 template <class Format, bool Unrolled, class Pass, class Visit>
@@ -59,12 +69,13 @@ void multiply_one_token(const pi_tensor& matrix, const Rows& rows, const Quantiz
   const RowStreams<V::kLanes> streams(matrix, rows);
   for (std::size_t index = 0; index < streams.passes(); ++index) {
     const auto pass = streams[index];
+    const SeparateRows<V> source{pass.rows};
     typename V::Floats sum{};
     for_each_block<Format, true>(pass, [&](std::size_t block) POWERINFER_INLINE {
-      if constexpr (requires { Format::add_product(pass.rows, block, sum, *x); }) {
-        sum = Format::add_product(pass.rows, block, sum, x[block]);
+      if constexpr (requires { Format::add_product(source, block, sum, *x); }) {
+        sum = Format::add_product(source, block, sum, x[block]);
       } else {
-        Format::unpack(pass.rows, block,
+        Format::unpack(source, block,
                        [&](std::size_t unit, const auto& step) POWERINFER_INLINE { sum = step(sum, x[unit]); });
       }
     });
@@ -79,15 +90,13 @@ void multiply_quantized(const pi_tensor& matrix, const Rows& rows, const void* p
   if (tokens == 1) return multiply_one_token<V, Format>(matrix, rows, x, y);
   const RowStreams<V::kLanes> streams(matrix, rows);
   typename V::Floats sums[kTileTokens];
-  const auto add_to_sums = [&](std::size_t unit, const auto& step) POWERINFER_INLINE {
-    const QuantizedUnit* column = x + unit * tokens;
-    for (std::size_t token = 0; token < tokens; ++token) sums[token] = step(sums[token], column[token]);
-  };
+  const auto add_to_sums = token_loop(x, tokens, sums);
   for (std::size_t index = 0; index < streams.passes(); ++index) {
     const auto pass = streams[index];
+    const SeparateRows<V> source{pass.rows};
     for (std::size_t token = 0; token < tokens; ++token) sums[token] = typename V::Floats{};
     for_each_block<Format, false>(
-        pass, [&](std::size_t block) POWERINFER_INLINE { Format::unpack(pass.rows, block, add_to_sums); });
+        pass, [&](std::size_t block) POWERINFER_INLINE { Format::unpack(source, block, add_to_sums); });
     for (std::size_t token = 0; token < tokens; ++token) streams.store(index, sums[token], y + token * y_stride);
   }
 }

@@ -3,6 +3,7 @@
 #include "plugins/cpu/kernels/attention.hpp"
 #include "plugins/cpu/kernels/elementwise.hpp"
 #include "plugins/cpu/kernels/float_product.hpp"
+#include "plugins/cpu/kernels/interleaved_product.hpp"
 #include "plugins/cpu/kernels/quantized_formats.hpp"
 #include "plugins/cpu/kernels/quantized_product.hpp"
 #include "plugins/cpu/kernels/row_sum.hpp"
@@ -14,7 +15,8 @@ constexpr FormatKernels kFloatKernels{false, multiply_floats<V, FloatFormat<V, T
                                       add_rows<V, FloatFormat<V, Type>>};
 
 template <class V, template <class> class Format>
-constexpr FormatKernels kQuantizedKernels{true, multiply_quantized<V, Format<V>>, add_rows<V, Format<V>>};
+constexpr FormatKernels kQuantizedKernels{true, multiply_quantized<V, Format<V>>, add_rows<V, Format<V>>,
+                                          interleave<V, Format<V>>, multiply_interleaved<V, Format<V>>};
 
 template <class V>
 const FormatKernels* format_kernels(std::uint32_t type) {
@@ -42,7 +44,8 @@ const FormatKernels* format_kernels(std::uint32_t type) {
 template <class Isa>
 consteval Kernels make_kernels(const char* name) {
   using V = Simd<Isa>;
-  return {name, format_kernels<V>, quantize<V>, to_halves<V>, activate<V>, normalize<V>, attend<V>, read_memory<V>};
+  return {name,         format_kernels<V>, quantize<V>,     to_halves<V>, activate<V>,
+          normalize<V>, list_at_least<V>,  list_nonzero<V>, attend<V>,    read_memory<V>};
 }
 
 }  // namespace powerinfer::cpu

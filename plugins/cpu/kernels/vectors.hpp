@@ -14,10 +14,11 @@
 //   gather_halves(rows, at)        lane i: the F16 at rows[i] + at
 //   load_quads(rows, at)           128-bit part i: the 16 bytes at rows[4 * i] + at
 //   widen_u8, widen_i8, widen_u16  one item into each lane
+//   sign_bits                      bit i: the top bit of lane i
 //   store_i8                       the low byte of each lane
 //   dot<Max>(weights, steps)       lane i: over k, its 4 unsigned bytes of weights[k] (at most Max) . steps[4k...]
 //   dot_signed(weights, steps)     the same for signed bytes, unless kDotTakesFullBytes
-// It may also have the shortcuts dot_nibble_rows, if it says so, and gather_inner_halves: see avx2.cpp.
+// It may also have the shortcuts dot_nibble_rows, if it says so, gather_inner_halves and shuffle_to_tops: see avx2.cpp.
 namespace powerinfer::cpu {
 
 #define POWERINFER_INLINE __attribute__((always_inline))
@@ -106,6 +107,15 @@ struct Simd : Isa {
     out[1] = zip<2, 2>(ab_low, cd_low, kEach);
     out[2] = zip<2, 0>(ab_high, cd_high, kEach);
     out[3] = zip<2, 2>(ab_high, cd_high, kEach);
+  }
+
+  // Each of 16 bytes, exclusive-ored with `flip`, as the top byte of a lane that is otherwise zero.
+  POWERINFER_INLINE static void spread_to_tops(const std::uint8_t* bytes, std::uint8_t flip, Words* out) {
+    if constexpr (requires { Isa::shuffle_to_tops(bytes, flip, out); }) {
+      Isa::shuffle_to_tops(bytes, flip, out);
+    } else {
+      for (std::size_t i = 0; i < 16 / kLanes; ++i) out[i] = (Isa::widen_u8(bytes + i * kLanes) ^ flip) << 24;
+    }
   }
 
   // Adding this leaves the nearest integer in a float's low bits.

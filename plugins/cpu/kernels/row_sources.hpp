@@ -1,0 +1,38 @@
+#pragma once
+
+#include "plugins/cpu/kernels/vectors.hpp"
+
+// Two ways to read kLanes rows with a lane for each. `at` is an offset in bytes into a row.
+//   words(at, out)  out[k] gets bytes 4k to 4k + 3 from `at` on, for k from 0 to 3
+//   halves(at)      the F16 at `at`; leading_halves is for one that starts a block
+namespace powerinfer::cpu {
+
+// Rows anywhere, as the file has them.
+template <class V>
+struct SeparateRows {
+  const std::uint8_t* const* starts;
+
+  POWERINFER_INLINE void words(std::size_t at, typename V::Words* out) const { V::load_transposed(starts, at, out); }
+  POWERINFER_INLINE typename V::Floats halves(std::size_t at) const { return V::gather_halves(starts, at); }
+  POWERINFER_INLINE typename V::Floats leading_halves(std::size_t at) const {
+    if constexpr (requires { V::gather_inner_halves(starts, at); }) {
+      if (at != 0) [[likely]]
+        return V::gather_inner_halves(starts, at);
+    }
+    return halves(at);
+  }
+};
+
+// Rows whose fields have been stored lane by lane, so that reading them takes no shuffling.
+template <class V>
+struct InterleavedRows {
+  const std::uint8_t* start;
+
+  POWERINFER_INLINE void words(std::size_t at, typename V::Words* out) const {
+    for (std::size_t k = 0; k < 4; ++k) out[k] = load<typename V::Words>(start + (at + 4 * k) * V::kLanes);
+  }
+  POWERINFER_INLINE typename V::Floats halves(std::size_t at) const { return V::load_halves(start + at * V::kLanes); }
+  POWERINFER_INLINE typename V::Floats leading_halves(std::size_t at) const { return halves(at); }
+};
+
+}  // namespace powerinfer::cpu
