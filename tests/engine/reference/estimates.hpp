@@ -1,0 +1,35 @@
+#pragma once
+
+#include <powerinfer_backend.h>
+
+#include <cmath>
+#include <string>
+
+#include "tests/engine/reference/matrices.hpp"
+
+// Single operations in double, each with how far a correct kernel that works in float may be from the result.
+namespace powerinfer::testing {
+
+struct Estimate {
+  double value = 0;
+  double error = 0;
+
+  bool is_surely_nonzero() const { return std::abs(value) > error; }
+  bool may_be_nonzero() const { return value != 0 || error != 0; }
+};
+using Estimates = std::vector<Estimate>;
+
+Estimates exactly(std::span<const float> values);
+// matrix * x + bias. Before a quantised matrix, x is rounded to 8 bits, with a scale for every 32 values.
+Estimates times(const StoredMatrix& matrix, const Estimates& x, std::span<const float> bias);
+// The rows, each scaled by its factor, plus the bias. Nothing is rounded to 8 bits.
+Estimates sum_of_rows(const StoredMatrix& matrix, const Estimates& factors, std::span<const float> bias);
+Estimates activated(Estimates x, pi_activation activation, double threshold = 0);
+Estimates multiplied(Estimates a, const Estimates& b);
+
+double activation_of(double x, pi_activation activation, double threshold);
+
+// Describes the first value that is outside its estimate; empty if none is.
+std::string first_outlier(std::span<const float> actual, const Estimates& expected);
+
+}  // namespace powerinfer::testing

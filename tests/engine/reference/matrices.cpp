@@ -1,0 +1,85 @@
+#include "tests/engine/reference/matrices.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "daemon/prepare/half.hpp"
+#include "daemon/prepare/quantize.hpp"
+
+namespace powerinfer::testing {
+namespace {
+
+// In units of a block's factor.
+double code_span(TensorType type) {
+  if (type == TensorType::kQ8_0) return 256;
+  if (type == TensorType::kQ4_0) return 16;
+  return type == TensorType::kQ4_K ? 16 * 64 : 64 * 128;
+}
+
+StoredMatrix decoded(StoredMatrix matrix) {
+  matrix.values.resize(matrix.rows * matrix.columns);
+  decode_row(matrix.type, matrix.bytes, matrix.values);
+  return matrix;
+}
+
+StoredMatrix with_random_factors(StoredMatrix matrix, Random& random) {
+  matrix.reach = 8 / std::sqrt(static_cast<double>(matrix.columns));
+  const std::vector<std::size_t> offsets = factor_offsets(matrix.type);
+  std::uniform_real_distribution<double> share(-1, 1);
+  for (std::size_t at = 0; at < matrix.bytes.size(); at += layout_of(matrix.type).block_bytes) {
+    for (const std::size_t offset : offsets) {
+      const auto factor = narrow_to_f16(static_cast<float>(share(random) * matrix.reach / code_span(matrix.type)));
+      std::memcpy(&matrix.bytes[at + offset], &factor, sizeof factor);
+    }
+  }
+  return decoded(std::move(matrix));
+}
+
+}  // namespace
+
+std::vector<float> random_floats(Random& random, std::size_t count, double deviation, double mean) {
+  std::normal_distribution<float> normal(static_cast<float>(mean), static_cast<float>(deviation));
+  std::vector<float> values(count);
+  for (float& value : values) value = normal(random);
+  return values;
+}
+
+StoredMatrix StoredMatrix::of(TensorType type, std::size_t rows, std::span<const float> values) {
+  StoredMatrix matrix{type, rows, values.size() / rows, std::vector<std::byte>(bytes_of(type, values.size()))};
+  encode_row(type, values, matrix.bytes);
+  return decoded(std::move(matrix));
+}
+
+StoredMatrix StoredMatrix::random(Random& random, TensorType type, std::size_t rows, std::size_t columns) {
+  if (layout_of(type).block_values == 1) {
+    return of(type, rows, random_floats(random, rows * columns, 1 / std::sqrt(static_cast<double>(columns))));
+  }
+  std::vector<std::byte> bytes(bytes_of(type, rows * columns));
+  for (std::byte& byte : bytes) byte = static_cast<std::byte>(random());
+  return with_random_factors({type, rows, columns, std::move(bytes)}, random);
+}
+
+StoredMatrix StoredMatrix::filled(TensorType type, std::size_t rows, std::size_t columns, std::uint8_t byte) {
+  Random random(byte);
+  return with_random_factors({type, rows, columns, std::vector(bytes_of(type, rows * columns), std::byte{byte})},
+                             random);
+}
+
+std::vector<std::size_t> factor_offsets(TensorType type) {
+  if (type == TensorType::kQ4_K) return {0, 2};
+  return {type == TensorType::kQ6_K ? std::size_t{208} : 0};
+}
+
+double largest_difference(std::span<const float> a, std::span<const float> b) {
+  if (a.size() != b.size()) return INFINITY;
+  double largest = 0;
+  for (std::size_t i = 0; i < a.size(); ++i) {
+    const double difference = std::abs(static_cast<double>(a[i]) - b[i]);
+    if (std::isnan(difference)) return INFINITY;
+    largest = std::max(largest, difference);
+  }
+  return largest;
+}
+
+}  // namespace powerinfer::testing
