@@ -19,12 +19,13 @@ std::vector<std::size_t> last_uses(const CommandList& list) {
 void drop_predictors(CommandList& list) {
   std::vector<bool> needed(list.buffer_widths.size());
   needed[list.ops.back().result] = true;
-  for (auto op = list.ops.rbegin(); op != list.ops.rend(); ++op) {
-    if (op->kind == PI_FEED_FORWARD) {
-      op->inputs[1] = 0;
-      op->feed_forward.skip_nothing = 1;
+  for (std::size_t i = list.ops.size(); i-- > 0;) {
+    pi_op& op = list.ops[i];
+    if (op.kind == PI_FEED_FORWARD) {
+      op.inputs[1] = 0;
+      op.feed_forward.skip_nothing = 1;
     }
-    for (const pi_id input : op->inputs) needed[input] = needed[input] || needed[op->result];
+    for (const pi_id input : op.inputs) needed[input] = needed[input] || needed[op.result];
   }
   std::erase_if(list.ops, [&](const pi_op& op) { return !needed[op.result]; });
 }

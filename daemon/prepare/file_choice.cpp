@@ -19,7 +19,7 @@ constexpr std::array<std::string_view, 10> kPreferredLabels{"q4_k_m", "q4_k", "q
 
 bool holds_text(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
 
-std::string plain_label(std::string label) { return label == "fp16" ? "f16" : label == "fp32" ? "f32" : label; }
+std::string plain_label(const std::string& label) { return label == "fp16" ? "f16" : label == "fp32" ? "f32" : label; }
 
 bool is_type_label(std::string_view text) {
   for (const std::string_view start : {"q", "iq", "tq", "mxfp"}) {

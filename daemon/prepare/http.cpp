@@ -197,7 +197,7 @@ std::string HttpReply::header(const std::string& name) const {
   return found == headers.end() ? "" : found->second;
 }
 
-HttpClient::HttpClient(std::string home_origin, std::string token, std::chrono::milliseconds patience,
+HttpClient::HttpClient(std::string home_origin, const std::string& token, std::chrono::milliseconds patience,
                        const JobControl& control)
     : home_origin_(std::move(home_origin)), token_(without_blanks(token)), patience_(patience), control_(control) {
   for (const unsigned char c : token_) {

@@ -41,7 +41,8 @@ class HttpClient {
   // Receives the body of a 2xx reply, in pieces. It may throw, which ends the transfer.
   using BodySink = std::function<void(const HttpReply&, std::string_view)>;
 
-  HttpClient(std::string home_origin, std::string token, std::chrono::milliseconds patience, const JobControl& control);
+  HttpClient(std::string home_origin, const std::string& token, std::chrono::milliseconds patience,
+             const JobControl& control);
   HttpClient(const HttpClient&) = delete;
   HttpClient& operator=(const HttpClient&) = delete;
   ~HttpClient();

@@ -38,7 +38,8 @@ AddedTokens::AddedTokens(const Metadata& metadata, const Vocabulary& vocabulary)
   }
   // Of tokens with one spelling, the first is kept.
   std::ranges::stable_sort(sorted_, {}, &AddedToken::text);
-  sorted_.erase(std::ranges::unique(sorted_, {}, &AddedToken::text).begin(), sorted_.end());
+  const auto same_text = [](const AddedToken& a, const AddedToken& b) { return a.text == b.text; };
+  sorted_.erase(std::unique(sorted_.begin(), sorted_.end(), same_text), sorted_.end());
 }
 
 const AddedToken* AddedTokens::match(std::string_view text, std::size_t trusted) const {

@@ -2,7 +2,7 @@
 function(cpu_objects name)
   add_library(${name} OBJECT ${ARGN})
   set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE ON)
-  target_compile_options(${name} PRIVATE $<IF:$<BOOL:${POWERINFER_SANITIZE}>,-O1,-O3>)
+  target_compile_options(${name} PRIVATE $<IF:${POWERINFER_SANITIZED},-O1,-O3>)
 endfunction()
 
 cpu_objects(cpu_core backend.cpp cache.cpp cores.cpp device.cpp feed_forward.cpp memory.cpp product.cpp program.cpp

@@ -85,7 +85,7 @@ TEST_F(Methods, TokenizeAndDetokenizeLoadNoModel) {
   EXPECT_EQ(call("tokenize", {{"text", "a"}, {"add_special", false}})["tokens"], (Json::Array{kSpace, kA}));
   EXPECT_EQ(call("tokenize", {{"text", "<|im_end|>"}, {"parse_special", true}})["tokens"],
             (Json::Array{ScriptedModel::kBos, ScriptedModel::kTurnEnd}));
-  const std::string text("naïve \"你好\"\t\\ \0 😀<|im_end|>\r\n", 37);
+  const std::string text = std::string("naïve \"你好\"\t\\ ") + '\0' + " 😀<|im_end|>\r\n";
   EXPECT_EQ(call("detokenize", {{"tokens", call("tokenize", {{"text", text}})["tokens"]}})["text"], text);
   EXPECT_EQ(call("detokenize", {{"tokens", Json::Array{ScriptedModel::kFirstByte + 0xF0, kA}}})["text"], "\uFFFDa");
   EXPECT_EQ(call("status")["models"], Json::Array{});

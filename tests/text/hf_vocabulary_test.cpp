@@ -125,7 +125,8 @@ TEST_F(HfVocabulary, RecognisesPreTokenizersByTheirSteps) {
                            "," + split_step("[一-龥ࠀ-一가-\uD7FF]+") + "," + digit + only_bytes,
                        false),
             "deepseek-coder");
-  for (const std::string& steps : {modern(R"(\p{N}{1,2})"), bytes + "," + digit, only_bytes.substr(1),
+  const std::string two_steps = bytes + "," + digit;
+  for (const std::string& steps : {modern(R"(\p{N}{1,2})"), two_steps, only_bytes.substr(1),
                                    std::string(R"({"type": "ByteLevel", "add_prefix_space": true})")}) {
     EXPECT_TRUE(fails_with(ErrorKind::kUnsupportedModel, "pre-tokenizer", [&] { recognised(steps, false); })) << steps;
   }

@@ -9,7 +9,7 @@ Text::Text(std::string_view bytes, Origin origin) { append(bytes, origin); }
 Text::Text(const Text&) = default;
 Text::Text(Text&&) noexcept = default;
 Text& Text::operator=(const Text&) = default;
-Text& Text::operator=(Text&&) noexcept = default;
+Text& Text::operator=(Text&&) noexcept = default;  // NOLINT(bugprone-exception-escape)
 Text::~Text() = default;
 
 void Text::pay_to_grow(std::size_t bytes) const {

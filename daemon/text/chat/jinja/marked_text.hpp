@@ -20,7 +20,7 @@ class Text {
   Text(const Text&);
   Text(Text&&) noexcept;
   Text& operator=(const Text&);
-  Text& operator=(Text&&) noexcept;
+  Text& operator=(Text&&) noexcept;  // NOLINT(bugprone-exception-escape): equal allocators never copy
   ~Text();
 
   std::string_view view() const { return {bytes_.data(), bytes_.size()}; }
