@@ -30,6 +30,7 @@ TensorType fitting_type(const Tensor& tensor, TensorType wanted) {
 std::vector<TensorInfo> choose_types(const SourceModel& model, TensorType wanted, const JobControl& control) {
   const bool tied = std::ranges::count(model.tensors, "output.weight", &Tensor::name) == 0;
   const bool four_bits = wanted == TensorType::kQ4_0 || wanted == TensorType::kQ4_K;
+  const bool is_gpt2 = model.metadata.string("general.architecture") == "gpt2";
   std::vector<TensorInfo> infos;
   std::map<TensorType, std::vector<const Tensor*>> misfits;
   for (const Tensor& tensor : model.tensors) {
@@ -37,10 +38,14 @@ std::vector<TensorInfo> choose_types(const SourceModel& model, TensorType wanted
       fail(ErrorKind::kBadModel, "tensor {} has rows of more than {} values; check the model", tensor.name,
            kMaxRowValues);
     }
+    const bool is_output = tensor.name == (tied ? "token_embd.weight" : "output.weight");
     TensorType type = fitting_type(tensor, wanted);
     if (tensor.shape.size() == 1 || tensor.name == "position_embd.weight") {
       type = TensorType::kF32;
-    } else if (four_bits && tensor.name == (tied ? "token_embd.weight" : "output.weight")) {
+    } else if (is_output && is_gpt2 && is_quantised(wanted) && !is_quantised(tensor.type)) {
+      // A quantised matrix has its input rounded to 8 bits, and a few channels of gpt2's last one dwarf the rest.
+      type = TensorType::kF16;
+    } else if (is_output && four_bits) {
       // Its errors go straight into the logits.
       type = tensor.type == wanted ? wanted : fitting_type(tensor, TensorType::kQ6_K);
     } else if (type != wanted) {

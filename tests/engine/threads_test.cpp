@@ -41,6 +41,21 @@ TEST_F(UsableCores, AreThePhysicalOnesInTheAffinityMask) {
   EXPECT_EQ(cores_among({}), 1);
 }
 
+TEST(AvailableMemory, IsTheLeastThatTheSystemAndTheCgroupsLeave) {
+  const TemporaryFolder root;
+  const auto kibibytes = [&] { return cpu::available_memory(root.path()) / 1024; };
+  EXPECT_EQ(kibibytes(), 0) << "where nothing is known, no copies are made";
+  write_file(root / "proc/meminfo", "MemTotal: 9000 kB\nMemFree: 10 kB\nMemAvailable: 8000 kB\n");
+  write_file(root / "proc/self/status", "Name:\tpowerinferd\nRssAnon:\t 100 kB\n");
+  write_file(root / "proc/self/cgroup", "4:memory:/old\n0::/slice/service\n");
+  write_file(root / "sys/fs/cgroup/slice/service/memory.max", "max\n");
+  EXPECT_EQ(kibibytes(), 8000);
+  write_file(root / "sys/fs/cgroup/slice/memory.high", "4096000\n");
+  EXPECT_EQ(kibibytes(), 3900);
+  write_file(root / "sys/fs/cgroup/memory/old/memory.limit_in_bytes", "1024\n");
+  EXPECT_EQ(kibibytes(), 0);
+}
+
 TEST_F(UsableCores, FollowTheTightestVersion2Quota) {
   join("0::/system.slice/a:b.service\n");
   set("system.slice/a:b.service/cpu.max", "max 100000\n");

@@ -46,6 +46,16 @@ TEST_F(Prepare, GivesEachTensorATypeThatFitsAndSaysSo) {
   EXPECT_THAT(warnings_, ::testing::Contains(HasSubstr("already quantised")));
 }
 
+TEST_F(Prepare, LeavesTheOutputMatrixOfGpt2Unquantised) {
+  write_file(source_,
+             gguf_bytes({seeded_matrix("token_embd.weight", 256, 4), seeded_matrix("inner", 256, 4)}, {}, "gpt2"));
+  for (const TensorType type : {TensorType::kQ8_0, TensorType::kQ4_0}) {
+    const LoadedGguf file(prepare(type).path);
+    EXPECT_EQ(file.tensor("token_embd.weight").type, TensorType::kF16);
+    EXPECT_EQ(file.tensor("inner").type, type);
+  }
+}
+
 TEST_F(Prepare, KeepsASparseFilesMagicKeysAndProfile) {
   const LoadedGguf original(golden_path("llama-threshold-f16.powerinfer.gguf"));
   write_file(source_, original.bytes);
