@@ -178,7 +178,7 @@ void declare_nothing(Command& /*command*/) {}
 
 void declare_load(Command& command) {
   declare_model(command);
-  command.flag_param("--pin", "pin", true, "Never evict it to make room");
+  command.flag_param("--pin", "pin", true, "Keep the daemon, and so the model, from leaving when idle");
 }
 
 void declare_bench(Command& command) {
