@@ -41,9 +41,9 @@ bool streams_are_merged() {
          output.st_ino == errors.st_ino;
 }
 
-bool continues_character(char byte) { return (byte & 0xC0) == 0x80; }
+bool is_continuation(char byte) { return (byte & 0xC0) == 0x80; }
 std::size_t count_characters(std::string_view text) {
-  return text.size() - std::ranges::count_if(text, continues_character);
+  return text.size() - std::ranges::count_if(text, is_continuation);
 }
 
 }  // namespace
@@ -124,7 +124,7 @@ void show_status(std::string_view text) {
   std::string line;
   std::size_t used = 0;
   for (const char byte : terminal_safe(text)) {
-    if (!continues_character(byte) && ++used >= columns) break;  // A line that wraps could not be replaced.
+    if (!is_continuation(byte) && ++used >= columns) break;  // A line that wraps could not be replaced.
     line += byte == '\n' || byte == '\t' ? ' ' : byte;
   }
   write_all(STDERR_FILENO, "\r" + line + "\x1b[K");

@@ -89,8 +89,7 @@ bool read_more(int stream, std::string& bytes, std::string_view source) {
 
 std::string decode_text(std::string bytes, std::string_view source) {
   if (const char* encoding = wide_encoding(bytes)) bytes = convert_to_utf8(bytes, encoding, source);
-  std::string_view text = bytes;
-  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+  const std::string_view text = without_byte_order_mark(bytes);
   require_plain_text(text, source);
   return with_plain_newlines(text);
 }

@@ -7,6 +7,7 @@
 #include "client/input.hpp"
 #include "client/progress.hpp"
 #include "protocol/locations.hpp"
+#include "protocol/utf8.hpp"
 
 namespace powerinfer::client {
 namespace {
@@ -24,9 +25,7 @@ std::string hub_token() {
   if (token.empty() && std::filesystem::is_regular_file(hub_token_file(), ignored)) {
     token = read_text_file(hub_token_file());
   }
-  constexpr const char* kSpace = " \t\r\n";
-  token.erase(token.find_last_not_of(kSpace) + 1);
-  return token.erase(0, token.find_first_not_of(kSpace));
+  return std::string(without_blanks(token));
 }
 
 // Prints the model's name after `verb`. Without a verb, `-m "$(pi pull ...)"` works.

@@ -115,7 +115,7 @@ Json& Json::operator=(Json&&) noexcept = default;
 Json::~Json() = default;
 
 Json Json::parse(std::string_view text) {
-  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+  text = without_byte_order_mark(text);
   if (text.empty()) fail(ErrorKind::kParseError, "not valid JSON: it is empty");
   simdjson::dom::parser parser;
   if (parser.allocate(text.size(), kMaxDepth) != simdjson::SUCCESS) throw std::bad_alloc();
@@ -209,6 +209,11 @@ Json& Json::set(std::string_view key, Json value) {
   }
   members.emplace_back(key, std::move(value));
   return *this;
+}
+
+Json Json::take(std::string_view key) {
+  auto* member = const_cast<Json*>(find(key));
+  return member != nullptr ? std::exchange(*member, Json()) : Json();
 }
 
 bool Json::operator==(const Json& other) const { return value_ == other.value_; }

@@ -71,6 +71,8 @@ class Json {
   const Json& operator[](std::string_view key) const;
   // Adds or replaces a member of an object.
   Json& set(std::string_view key, Json value);
+  // Moves a member's value out, leaving null. Null where find() gives nullptr.
+  Json take(std::string_view key);
 
   bool operator==(const Json& other) const;
 

@@ -6,6 +6,13 @@
 
 namespace powerinfer {
 
+// Whether the byte is part of a character, but not its first.
+constexpr bool is_continuation(char byte) { return (byte & 0xC0) == 0x80; }
+
+std::string_view without_byte_order_mark(std::string_view text);
+// Without the spaces, tabs and line ends at either end.
+std::string_view without_blanks(std::string_view text);
+
 // How many leading bytes are well-formed UTF-8.
 std::size_t valid_utf8_prefix(std::string_view text);
 

@@ -9,7 +9,7 @@
 namespace powerinfer {
 namespace {
 
-// Without an early exit, so that it compiles to vector code.
+// An exponent of all ones carries into the top bit, so no value needs a branch.
 bool all_finite(std::span<const float> values) {
   constexpr std::uint32_t kExponent = 0x7F800000;
   std::uint32_t carries = 0;

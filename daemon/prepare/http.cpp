@@ -10,6 +10,7 @@
 #include "daemon/prepare/job_steps.hpp"
 #include "protocol/error.hpp"
 #include "protocol/locations.hpp"
+#include "protocol/utf8.hpp"
 
 namespace powerinfer {
 namespace {
@@ -23,11 +24,6 @@ std::string url_part(CURLU* url, CURLUPart part, unsigned flags = 0) {
   if (curl_url_get(url, part, &text, flags) != CURLUE_OK) return "";
   const std::unique_ptr<char, decltype(&curl_free)> owner(text, curl_free);
   return text;
-}
-
-std::string_view without_blanks(std::string_view text) {
-  const std::size_t first = text.find_first_not_of(" \t\r\n");
-  return first == std::string_view::npos ? "" : text.substr(first, text.find_last_not_of(" \t\r\n") + 1 - first);
 }
 
 // libcurl reads the proxy variables itself, but leaves these to the program.

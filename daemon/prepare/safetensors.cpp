@@ -71,14 +71,13 @@ std::vector<std::string> weight_file_names(const fs::path& folder) {
 }  // namespace
 
 Json read_json_object(const fs::path& path) {
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   const auto text = read_small_file(path, kMaxCheckpointJsonBytes);
   if (!text) {
     fail(ErrorKind::kBadModel, "{} is missing; name a folder with config.json, a tokenizer and safetensors weights",
          path.string());
   }
   try {
-    Json json = Json::parse(std::string_view(*text).substr(text->starts_with(kByteOrderMark) ? 3 : 0));
+    Json json = Json::parse(*text);
     if (!json.is_object()) fail(ErrorKind::kBadModel, "it holds {}", json.type_name());
     return json;
   } catch (const Error& error) {

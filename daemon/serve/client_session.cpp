@@ -77,16 +77,16 @@ void ClientSession::handle_line(std::string_view line) {
   if (line.find_first_not_of(" \t\r") == std::string_view::npos) return;
   Json id;
   try {
-    const Json request = parse_request(line);
+    Json request = parse_request(line);
     id = id_of(request);
     check_envelope(request);
-    start(id, request, line.size());
+    start(id, std::move(request), line.size());
   } catch (const std::exception&) {
     refuse(id, current_error());
   }
 }
 
-void ClientSession::start(const Json& id, const Json& request, std::size_t line_bytes) {
+void ClientSession::start(const Json& id, Json request, std::size_t line_bytes) {
   const auto call = std::make_shared<Call>(services_, shared_from_this(), id, line_bytes);
   {
     const std::lock_guard lock(mutex_);
@@ -95,7 +95,7 @@ void ClientSession::start(const Json& id, const Json& request, std::size_t line_
     }
     calls_.push_back(call.get());
   }
-  dispatch(services_, call, request["method"].as_string(), request["params"]);
+  dispatch(services_, call, request["method"].as_string(), request.take("params"));
 }
 
 std::vector<Call*>::iterator ClientSession::find(const Json& id) {

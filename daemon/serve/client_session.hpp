@@ -45,7 +45,7 @@ class ClientSession : public std::enable_shared_from_this<ClientSession> {
   static constexpr std::size_t kFloodBytes = std::size_t{16} << 20;
 
   void handle_line(std::string_view line);
-  void start(const Json& id, const Json& request, std::size_t line_bytes);
+  void start(const Json& id, Json request, std::size_t line_bytes);
   void refuse(const Json& id, const Error& error);
   void queue(std::string line);
   std::vector<Call*>::iterator find(const Json& id);

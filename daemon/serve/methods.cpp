@@ -48,18 +48,17 @@ constexpr std::array<Method, 14> kMethods{{
 }};
 
 const Method& find_method(const std::string& name) {
+  const auto* found = std::ranges::find(kMethods, name, &Method::name);
+  if (found != kMethods.end()) return *found;
   std::string known;
-  for (const Method& method : kMethods) {
-    if (method.name == name) return method;
-    known += fmt::format(" {}", method.name);
-  }
+  for (const Method& method : kMethods) known += fmt::format(" {}", method.name);
   fail(ErrorKind::kUnknownMethod, "there is no method '{}'; the methods are:{}", abridged(name), known);
 }
 
-Params params_from(const Json& params) {
+Params params_from(Json params) {
   if (params.is_null() || params == Json(Json::Array{})) return Params(Json::Object{});
   if (!params.is_object()) fail(ErrorKind::kInvalidParams, "params must be an object, not {}", params.type_name());
-  return Params(params);
+  return Params(std::move(params));
 }
 
 template <class Action>
@@ -73,10 +72,10 @@ void rejecting_on_error(Call& call, const Action& action) {
 
 }  // namespace
 
-void dispatch(Services& services, const std::shared_ptr<Call>& call, const std::string& name, const Json& params) {
+void dispatch(Services& services, const std::shared_ptr<Call>& call, const std::string& name, Json params) {
   rejecting_on_error(*call, [&] {
     const Method& method = find_method(name);
-    Request request{services, call, params_from(params)};
+    Request request{services, call, params_from(std::move(params))};
     request.params.allow_only(method.parameters);
     if (method.threads == nullptr) return method.run(request);
     if (services.requests > kMaxRequests || services.request_bytes > kMaxRequestBytes) {

@@ -7,7 +7,7 @@
 namespace powerinfer {
 
 // Starts a request without blocking. The call is answered in the end, whatever happens.
-void dispatch(Services& services, const std::shared_ptr<Call>& call, const std::string& name, const Json& params);
+void dispatch(Services& services, const std::shared_ptr<Call>& call, const std::string& name, Json params);
 
 // What a method is given. It replies, submits a job that will, or throws.
 struct Request {

@@ -55,7 +55,7 @@ class Folder {
 
   bool with_text(std::string_view name, const std::function<void(std::string_view)>& use) const {
     return with_bytes(name, [&](std::string_view text) {
-      if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+      text = without_byte_order_mark(text);
       if (valid_utf8_prefix(text) < text.size()) fail(ErrorKind::kBadModel, "it is not UTF-8; download it again");
       use(replace_all(text, "\r\n", "\n"));
     });

@@ -14,7 +14,7 @@ namespace {
 std::size_t unfinished_length(std::string_view bytes) {
   for (std::size_t length = 1; length <= std::min<std::size_t>(bytes.size(), 3); ++length) {
     const char byte = bytes[bytes.size() - length];
-    if (!tokenizing::is_continuation(byte)) return tokenizing::character_length(byte) > length ? length : 0;
+    if (!is_continuation(byte)) return tokenizing::character_length(byte) > length ? length : 0;
   }
   return 0;
 }

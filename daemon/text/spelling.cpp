@@ -3,6 +3,8 @@
 #include <array>
 #include <charconv>
 
+#include "protocol/utf8.hpp"
+
 namespace powerinfer::tokenizing {
 namespace {
 
@@ -58,7 +60,7 @@ std::optional<std::string> unspell_bytes(std::string_view spelling) {
   for (std::size_t at = 0; at < spelling.size(); ++at) {
     unsigned code_point = static_cast<unsigned char>(spelling[at]);
     if (code_point >= 0x80) {
-      if (code_point < 0xC2 || ++at == spelling.size() || (spelling[at] & 0xC0) != 0x80) return std::nullopt;
+      if (code_point < 0xC2 || ++at == spelling.size() || !is_continuation(spelling[at])) return std::nullopt;
       code_point = (code_point - 0xC0) << 6 | (spelling[at] & 0x3F);
     }
     if (code_point >= ByteAlphabet::kEnd || kByteAlphabet.bytes[code_point] < 0) return std::nullopt;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "protocol/error.hpp"
+#include "protocol/utf8.hpp"
 
 namespace powerinfer::tokenizing {
 namespace {

@@ -7,8 +7,6 @@
 // All text here is valid UTF-8.
 namespace powerinfer::tokenizing {
 
-constexpr bool is_continuation(char byte) { return (byte & 0xC0) == 0x80; }
-
 // The bytes of the character that begins with `lead`.
 constexpr std::size_t character_length(char lead) {
   const auto byte = static_cast<unsigned char>(lead);

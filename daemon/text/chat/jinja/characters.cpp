@@ -4,14 +4,14 @@
 
 #include <array>
 
+#include "protocol/utf8.hpp"
+
 namespace powerinfer::jinja {
 namespace {
 
 constexpr char32_t kCapitalSigma = 0x3A3;
 constexpr char32_t kFinalSigma = 0x3C2;
 constexpr char32_t kCapitalDottedI = 0x130;
-
-bool continues_character(char byte) { return (static_cast<unsigned char>(byte) & 0xC0) == 0x80; }
 
 bool is_cased(char32_t code) {
   const utf8proc_category_t category = utf8proc_category(code);
@@ -65,14 +65,14 @@ Character character_at(std::string_view text, std::size_t begin) {
 
 Character character_before(std::string_view text, std::size_t end) {
   std::size_t begin = end - 1;
-  while (begin > 0 && continues_character(text[begin])) --begin;
+  while (begin > 0 && is_continuation(text[begin])) --begin;
   return character_at(text, begin);
 }
 
 std::size_t count_characters(std::string_view text) {
   Budget::spend_on_scan(text.size());
   std::size_t count = 0;
-  for (const char byte : text) count += continues_character(byte) ? 0 : 1;
+  for (const char byte : text) count += is_continuation(byte) ? 0 : 1;
   return count;
 }
 

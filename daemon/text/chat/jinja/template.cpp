@@ -10,8 +10,7 @@
 namespace powerinfer::jinja {
 
 Template::Template(std::string_view source) {
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  if (source.starts_with(kByteOrderMark)) source.remove_prefix(kByteOrderMark.size());
+  source = without_byte_order_mark(source);
   int line = 1;
   try {
     if (source.size() > kMaxSourceBytes) refuse("it is longer than {} MiB", kMaxSourceBytes >> 20);
