@@ -31,6 +31,7 @@ endif()
 
 add_subdirectory(platform)
 add_subdirectory(protocol)
+add_subdirectory(caches)
 add_subdirectory(gateway)
 add_subdirectory(client)
 add_subdirectory(plugins)

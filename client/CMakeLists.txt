@@ -1,4 +1,4 @@
-powerinfer_library(client PUBLIC protocol PRIVATE ${POWERINFER_CLIENT_LIBRARIES})
+powerinfer_library(client PUBLIC caches PRIVATE ${POWERINFER_CLIENT_LIBRARIES})
 
 add_executable(pi main.cpp)
 target_link_libraries(pi PRIVATE client CLI11::CLI11)

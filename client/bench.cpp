@@ -22,6 +22,19 @@ std::string spread_cell(const Json& rates) {
   return fmt::format("{} to {}", rate_cell(*slowest), rate_cell(*fastest));
 }
 
+void print_operations(const char* phase, const Json& operations) {
+  Table rows{{fmt::format("OPERATION ({})", phase), "MS/TOKEN", "OF TIME", "READ/TOKEN", "READ/S"}};
+  for (const Json& operation : items_of(operations)) {
+    const double milliseconds = number_of(operation["ms_per_token"]);
+    const double bytes = number_of(operation["bytes_per_token"]);
+    rows.push_back({text_cell(operation["name"]), fmt::format("{:.3f}", milliseconds),
+                    percent_cell(operation["time_share"]), bytes > 0 ? bytes_cell(bytes) : "-",
+                    bytes > 0 && milliseconds > 0 ? bytes_cell(1000 * bytes / milliseconds) : "-"});
+  }
+  print_line("");
+  print_table(rows);
+}
+
 void print_speeds(const Json& result) {
   const bool is_real = result["emulated"] != Json(true);
   const bool uses_gpu = std::ranges::any_of(
@@ -29,6 +42,8 @@ void print_speeds(const Json& result) {
   std::string heading = fmt::format("{} on {}, {} threads", text_cell(result["model"]), text_cell(result["device"]),
                                     text_cell(result["threads"]));
   if (result["dense"] == Json(true)) heading += ", nothing skipped";
+  if (const Json& depth = result["decode"]["depth"]; depth.is_number())
+    heading += fmt::format(", decoding after {} tokens", text_cell(depth));
   if (const Json& roof = result["roof_bytes_per_second"]; roof.is_number() && is_real) {
     heading += fmt::format(", memory roof {}/s", bytes_cell(roof));
   }
@@ -57,6 +72,9 @@ void print_speeds(const Json& result) {
     for (std::size_t i = 1; i < rows.size(); ++i) rows[i].push_back(column.cell(result[rows[i][0]][column.key]));
   }
   print_table(rows);
+  for (const char* name : kPhases) {
+    if (result[name]["operations"].is_array()) print_operations(name, result[name]["operations"]);
+  }
 }
 
 }  // namespace

@@ -1,9 +1,9 @@
 #include "client/chart.hpp"
 
 #include <algorithm>
-#include <cctype>
 #include <cmath>
 
+#include "protocol/ascii.hpp"
 #include "protocol/locations.hpp"
 
 namespace powerinfer::client {
@@ -14,10 +14,8 @@ bool locale_is_utf8() {
   for (const char* variable : {"LC_ALL", "LC_CTYPE", "LANG"}) {
     const auto locale = environment(variable);
     if (!locale) continue;
-    std::string letters;
-    for (const unsigned char c : *locale) {
-      if (c != '-') letters += static_cast<char>(std::tolower(c));
-    }
+    std::string letters = ascii_lower(*locale);
+    std::erase(letters, '-');
     return letters.find("utf8") != std::string::npos;
   }
   return false;

@@ -134,19 +134,21 @@ class Chat {
 
   // `next` becomes the conversation only once it has a reply, since chat templates want roles to alternate.
   void answer(Conversation next) {
-    std::string reply;
+    Conversation::Turn reply{"assistant"};
     try {
       // A connection for each reply lets the daemon leave, or restart, while the user thinks.
-      open_session(options_.socket).call("generate", generate_params(next, options_), [&](const Json& delta) {
-        reply += delta["text"].as_string();
-        print(delta["text"].as_string());
-      });
+      const Json result =
+          open_session(options_.socket).call("generate", generate_params(next, options_), [&](const Json& delta) {
+            show_delta(delta, options_, reply);
+          });
+      end_thinking();
       end_line();
+      if (result["still_thinking"] == Json(true)) return;
     } catch (const Interrupted&) {
       print("\n");  // The terminal has echoed ^C.
-      if (reply.empty()) return;
+      if (reply.content.empty()) return;
     }
-    next.turns.push_back({"assistant", std::move(reply)});
+    next.turns.push_back(std::move(reply));
     conversation_ = std::move(next);
     remember(conversation_);
   }

@@ -34,6 +34,9 @@ std::vector<std::string> models_of_daemon(Connection connection) {
   const Json store = session.call("list", Json::Object{}, {}, std::chrono::seconds(2));
   std::vector<std::string> names;
   for (const Json& model : items_of(store["models"])) names.push_back(model["name"].as_string());
+  for (const Json& model : items_of(store["cached"])) {
+    if (model["problem"].is_null()) names.push_back(model["name"].as_string());
+  }
   return names;
 }
 

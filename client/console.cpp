@@ -17,11 +17,18 @@ namespace {
 std::string name_of_program;
 bool line_is_open = false;
 bool status_is_shown = false;
+bool thinking_is_open = false;
 
 bool write_output(std::string_view bytes) { return platform::write_all(platform::standard_output(), bytes); }
 void write_errors(std::string_view bytes) { platform::write_all(platform::standard_errors(), bytes); }
 
-bool is_continuation(char byte) { return (byte & 0xC0) == 0x80; }
+// The newline that standard error needs before it writes in the middle of an answer's line.
+std::string break_in_answer() {
+  if (!line_is_open || !platform::outputs_are_merged()) return "";
+  line_is_open = false;
+  return "\n";
+}
+
 std::size_t count_characters(std::string_view text) {
   return text.size() - std::ranges::count_if(text, is_continuation);
 }
@@ -72,7 +79,7 @@ bool output_is_terminal() {
 
 void print(std::string_view text) {
   if (text.empty()) return;
-  erase_status();
+  end_thinking();
   if (!write_output(output_is_terminal() ? terminal_safe(text) : text)) {
     if (errno == EPIPE) throw OutputClosed();
     fail(ErrorKind::kStorageFailed, "cannot write to standard output: {}", errno_text());
@@ -111,11 +118,22 @@ void report(std::string_view text) {
   write_errors(terminal_safe(text));
 }
 
-void note(std::string_view text) {
+// Each piece undoes its own style, so that Ctrl-C cannot leave the terminal dim.
+void report_thinking(std::string_view text) {
+  const bool is_dim = status_columns() != 0 && environment("NO_COLOR").value_or("").empty();
+  write_errors(break_in_answer() + (is_dim ? "\x1b[2m" + terminal_safe(text) + "\x1b[22m" : terminal_safe(text)));
+  thinking_is_open = true;
+}
+
+// A blank line sets it off from an answer in the same place.
+void end_thinking() {
   erase_status();
-  const bool interrupts_answer = line_is_open && platform::outputs_are_merged();
-  if (interrupts_answer) line_is_open = false;
-  write_errors(fmt::format("{}{}: {}\n", interrupts_answer ? "\n" : "", name_of_program, terminal_safe(text)));
+  if (std::exchange(thinking_is_open, false)) write_errors(platform::outputs_are_merged() ? "\n\n" : "\n");
+}
+
+void note(std::string_view text) {
+  end_thinking();
+  write_errors(fmt::format("{}{}: {}\n", break_in_answer(), name_of_program, terminal_safe(text)));
 }
 
 void warn_once(const std::string& text) {

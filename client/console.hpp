@@ -37,6 +37,9 @@ inline void print_table(const Table& rows) { print(format_table(rows)); }
 
 // On standard error, as it is but for terminal_safe().
 void report(std::string_view text);
+// A model's thinking goes there too, dim on a terminal. Any other output ends its line, as does end_thinking().
+void report_thinking(std::string_view text);
+void end_thinking();
 // A line there, after the program's name.
 void note(std::string_view text);
 // A note, unless this run of pi has given the same warning before.

@@ -18,6 +18,7 @@ Json::Array turns_as_json(const Conversation& conversation) {
   Json::Array turns;
   for (const auto& turn : conversation.turns) {
     turns.emplace_back(Json::Object{{"role", turn.role}, {"content", turn.content}});
+    if (!turn.reasoning.empty()) turns.back().set("reasoning", turn.reasoning);
   }
   return turns;
 }
@@ -29,7 +30,7 @@ Conversation parse_conversation(std::string_view text) {
   }
   Conversation conversation{saved["model"].as_string(), saved["system"].as_string(), saved["raw"].as_bool()};
   for (const Json& turn : saved["turns"].as_array()) {
-    conversation.turns.push_back({turn["role"].as_string(), turn["content"].as_string()});
+    conversation.turns.push_back({turn["role"].as_string(), turn["content"].as_string(), reasoning_in(turn)});
   }
   return conversation;
 }
@@ -74,6 +75,21 @@ Json generate_params(const Conversation& conversation, const Options& options) {
   }
   params.set("messages", std::move(messages));
   return params;
+}
+
+std::string reasoning_in(const Json& reply) {
+  return reply["reasoning"].is_null() ? "" : reply["reasoning"].as_string();
+}
+
+void show_delta(const Json& delta, const Options& options, Conversation::Turn& reply) {
+  const std::string reasoning = reasoning_in(delta);
+  if (!reasoning.empty() && !options.hide_thinking) report_thinking(reasoning);
+  // A status would overwrite the last line of an answer.
+  if (!reasoning.empty() && options.hide_thinking && reply.reasoning.empty() && reply.content.empty())
+    show_status("thinking...");
+  reply.reasoning += reasoning;
+  reply.content += delta["text"].as_string();
+  print(delta["text"].as_string());
 }
 
 void remember(const Conversation& conversation) {

@@ -111,6 +111,8 @@ class Doctor {
 
   void record_warnings(const std::string& subject, const Json& result) {
     for (const Json& warning : items_of(result["warnings"])) {
+      // The one token of a trial never gets past a model's thinking.
+      if (text_cell(warning).find("still thinking") != std::string::npos) continue;
       if (warnings_.insert(text_cell(warning)).second) record("note", subject, text_cell(warning));
     }
   }

@@ -138,6 +138,14 @@ void declare_chat(Command& command) {
   };
   command.value("--stop", "TEXT", "End the answer before TEXT; may be repeated", add_stop)->take_all();
   command.flag_param("--exact", "exact", true, "Skip no neuron of a sparse model");
+  command.value("--draft-model", "MODEL", "A smaller model of the same family, whose guesses speed the answer up",
+                [&options](const std::string& name) {
+                  options.params.set("draft_model", resolve_model(require_utf8(name, "--draft-model")));
+                });
+  command.flag_param("--no-speculate", "speculate", false, "Compute one token at a time, and draft none");
+  command.flag_param("--no-think", "enable_thinking", false, "Ask a reasoning model to answer without thinking");
+  command.text_param("--effort", "reasoning_effort", "LEVEL", "How hard it thinks, such as low, medium or high");
+  command.flag("--hide-thinking", &Options::hide_thinking, "Keep its thinking off standard error");
   command.value("--truncate", "HOW", "Cut a prompt that does not fit: none, start or middle",
                 [&options](const std::string& how) {
                   if (how != "none" && how != "start" && how != "middle") {
@@ -161,10 +169,8 @@ void declare_ask(Command& command) {
 }
 
 void declare_pull(Command& command) {
-  command
-      .model("OWNER/REPO", "A repository; add :WHICH for a type or a part of a file's name")
-
-      ->required();
+  command.model("OWNER/REPO", "A repository; add :WHICH for a type or a part of a file's name")->required();
+  command.flag_param("--ignore-cache", "ignore_cache", true, "Download it even if the Hugging Face cache has it");
 }
 
 void declare_prepare(Command& command) {
@@ -207,6 +213,8 @@ void declare_bench(Command& command) {
   declare_model(command);
   command.number_param<std::int64_t>("-p,--prompt-tokens", "prompt_tokens", "Tokens of prompt; 0 skips it", 0);
   command.number_param<std::int64_t>("-n,--decode-tokens", "decode_tokens", "Tokens to decode; 0 skips it", 0);
+  command.number_param<std::int64_t>("-d,--depth", "depth", "Tokens of context before decoding", 0);
+  command.flag_param("--profile", "profile", true, "Show where the time goes, by operation");
   command.number_param<std::int64_t>("-r,--repeats", "repeats", "Runs to take the median of", 1);
   command.flag_param("--dense", "dense", true, "Skip no neuron");
   command.flag_param("--no-roof", "roof", false, "Do not measure the memory's bandwidth");
@@ -233,7 +241,7 @@ constexpr CommandRow kCommands[] = {
     {"chat", "Hold a conversation", declare_chat, run_chat},
     {"pull", "Get a model from Hugging Face", declare_pull, run_pull},
     {"prepare", "Convert, quantise or make sparse a model, into the store", declare_prepare, run_prepare},
-    {"list", "List the models in the store", declare_nothing, run_list},
+    {"list", "List the models in the store, the Hugging Face cache and Ollama's store", declare_nothing, run_list},
     {"ps", "List the loaded models, and what each GPU holds", declare_nothing, run_ps},
     {"show", "Describe a model, or how it would be placed on a GPU", declare_show, run_show},
     {"load", "Load a model before its first use", declare_load, run_load},

@@ -1,6 +1,7 @@
 // The commands that change the store or what is loaded.
 #include <fmt/core.h>
 
+#include "caches/caches.hpp"
 #include "client/commands.hpp"
 #include "client/console.hpp"
 #include "client/discovery.hpp"
@@ -16,8 +17,8 @@ namespace {
 // Where `hf auth login` keeps the token.
 std::filesystem::path hub_token_file() {
   if (const auto file = environment("HF_TOKEN_PATH")) return *file;
-  if (const auto home = environment("HF_HOME")) return *home + "/token";
-  return environment("XDG_CACHE_HOME").value_or(environment("HOME").value_or("") + "/.cache") + "/huggingface/token";
+  const std::filesystem::path home = hugging_face_home();
+  return home.empty() ? home : home / "token";
 }
 
 std::string hub_token() {
@@ -56,7 +57,7 @@ int change_model(const Options& options, std::string_view method, const Json& pa
 }  // namespace
 
 int run_pull(const Options& options) {
-  return change_model(options, "pull", with_hub(Json::Object{{"model", options.model}}), "");
+  return change_model(options, "pull", with_hub(Json(options.params).set("model", options.model)), "");
 }
 
 int run_prepare(const Options& options) {

@@ -37,9 +37,26 @@ std::vector<fs::path> files_ending(const fs::path& folder, std::initializer_list
   return found;
 }
 
+std::vector<fs::path> checkpoint_files(const fs::path& folder) {
+  return files_ending(folder, {".json", ".safetensors", ".bin", ".model", ".jinja", "merges.txt"});
+}
+
+std::vector<fs::path> gguf_parts(const fs::path& model) {
+  const auto split = SplitName::parse(model.filename().string());
+  if (!split) return {model};
+  std::vector<fs::path> parts;
+  for (int number = 1; number <= split->count; ++number) parts.push_back(model.parent_path() / split->part(number));
+  return parts;
+}
+
+void add_if_readable(ModelFiles& files, const fs::path& path, const fs::path& passed_as) {
+  std::error_code ignored;
+  if (fs::is_regular_file(path, ignored) && platform::open_file(path, platform::Opening::kRead))
+    add_model_file(files, path, passed_as);
+}
+
 void add_checkpoint(ModelFiles& files, const fs::path& folder) {
-  for (const fs::path& file : files_ending(folder, {".json", ".safetensors", ".bin", ".model", ".jinja", "merges.txt"}))
-    add_model_file(files, file, file);
+  for (const fs::path& file : checkpoint_files(folder)) add_model_file(files, file, file);
   if (files.paths.empty())
     fail(ErrorKind::kBadModel, "{} is a folder without config.json; name a checkpoint or a .gguf file",
          folder.string());
@@ -50,11 +67,8 @@ void add_profile(ModelFiles& files, const fs::path& model) {
   const fs::path beside = model.parent_path() / "activation";
   const fs::path folder =
       fs::is_directory(beside, ignored) ? beside : fs::canonical(model, ignored).parent_path() / "activation";
-  for (const fs::path& file : files_ending(folder, {".pt"})) {
-    // The daemon warns of a layer that has no file.
-    if (fs::is_regular_file(file, ignored) && platform::open_file(file, platform::Opening::kRead))
-      add_model_file(files, file, beside / file.filename());
-  }
+  // The daemon warns of a layer that has no file.
+  for (const fs::path& file : files_ending(folder, {".pt"})) add_if_readable(files, file, beside / file.filename());
 }
 
 void add_predictors(ModelFiles& files, const fs::path& folder) {
@@ -64,11 +78,7 @@ void add_predictors(ModelFiles& files, const fs::path& folder) {
 }
 
 void add_gguf(ModelFiles& files, const fs::path& model) {
-  const auto split = SplitName::parse(model.filename().string());
-  for (int number = 1; number <= (split ? split->count : 1); ++number) {
-    const fs::path part = split ? model.parent_path() / split->part(number) : model;
-    add_model_file(files, part, part);
-  }
+  for (const fs::path& part : gguf_parts(model)) add_model_file(files, part, part);
   add_profile(files, fs::path(files.paths.front()));
 }
 
@@ -85,6 +95,14 @@ ModelFiles open_model_files(const fs::path& model, const fs::path& predictors, c
   } catch (const Error& error) {
     return {.problem = error};
   }
+}
+
+ModelFiles open_present_files(const fs::path& model) {
+  ModelFiles files;
+  std::error_code ignored;
+  for (const fs::path& file : (fs::is_directory(model, ignored) ? checkpoint_files : gguf_parts)(model))
+    add_if_readable(files, file, file);
+  return files;
 }
 
 }  // namespace powerinfer::client

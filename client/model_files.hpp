@@ -22,4 +22,7 @@ struct ModelFiles {
 ModelFiles open_model_files(const std::filesystem::path& model, const std::filesystem::path& predictors,
                             const std::filesystem::path& output = {});
 
+// Those of a model's files that can be opened.
+ModelFiles open_present_files(const std::filesystem::path& model);
+
 }  // namespace powerinfer::client

@@ -33,6 +33,7 @@ struct Options {
   bool raw = false;
   bool no_stdin = false;
   bool resume = false;
+  bool hide_thinking = false;
 
   std::string file;
   std::optional<std::int64_t> chunk_tokens;

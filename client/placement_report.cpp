@@ -40,7 +40,11 @@ void print_spending(const Json& model, const Json& placement) {
   };
   print_line("\nHow the budget is spent");
   const char* output = placement["output_on_device"] == Json(true) ? "with the output matrix" : "not the output matrix";
-  if (model["sparse"] == Json(true)) {
+  if (const double experts = number_of(model["experts"]) * number_of(model["layers"]); experts > 0) {
+    const double hot = ratio(number_of(placement["hot_neurons"]), number_of(model["neurons"])) * experts;
+    print_part("always read", "always_read_bytes", output);
+    print_part("hot experts", "neuron_bytes", fmt::format("{:.0f} of {:.0f}", hot, experts));
+  } else if (model["sparse"] == Json(true)) {
     print_part("always read", "always_read_bytes", output);
     print_part("hot neurons", "neuron_bytes",
                fmt::format("{} of {}", text_cell(placement["hot_neurons"]), text_cell(model["neurons"])));

@@ -11,14 +11,26 @@
 namespace powerinfer::client {
 namespace {
 
+std::string origin_cell(const Json& cached) {
+  const std::string origin = cached["source"] == Json("ollama") ? "Ollama" : "Hugging Face cache";
+  if (!cached["problem"].is_null()) return origin + "; cannot be used, `pi show` says why";
+  return cached["checkpoint"] == Json(true) ? origin + "; a checkpoint, which `pi pull` converts" : origin;
+}
+
 void print_store(const Json& store) {
+  const Json::Array& cached = items_of(store["cached"]);
   Table rows{{"NAME", "SIZE"}};
-  for (const Json& model : items_of(store["models"]))
+  if (!cached.empty()) rows.back().emplace_back("FROM");
+  for (const Json& model : items_of(store["models"])) {
     rows.push_back({text_cell(model["name"]), bytes_cell(model["bytes"])});
+    if (!cached.empty()) rows.back().emplace_back("store");
+  }
   for (const Json& part : items_of(store["partial"])) {
     rows.push_back(
         {text_cell(part["name"]), bytes_cell(part["bytes"]), "unfinished: `pi pull` resumes it, `pi rm` removes it"});
   }
+  for (const Json& model : cached)
+    rows.push_back({text_cell(model["name"]), bytes_cell(model["bytes"]), origin_cell(model)});
   if (rows.size() > 1) {
     print_table(rows);
   } else {
@@ -49,7 +61,12 @@ void print_model(const Json& model) {
   rows.push_back({"weights", types_cell(model["types"])});
   for (const char* key : {"layers", "width", "neurons", "heads", "context", "vocabulary"})
     rows.push_back({key, text_cell(model[key])});
+  if (number_of(model["experts"]) > 0) {
+    rows.push_back({"experts", fmt::format("{} in a layer, of which a token uses {}", text_cell(model["experts"]),
+                                           text_cell(model["chosen_experts"]))});
+  }
   rows.push_back({"key-value heads", text_cell(model["kv_heads"])});
+  rows.push_back({"key-value type", text_cell(model["cache_type"])});
   rows.push_back({"key-value memory", bytes_cell(model["kv_bytes_per_token"]) + " a token"});
   rows.push_back({"chat template", text_cell(!model["chat_template"].is_null())});
   print_table(rows);

@@ -3,7 +3,7 @@
 #include "client/cells.hpp"
 #include "client/console.hpp"
 #include "client/interrupt.hpp"
-#include "client/model_files.hpp"
+#include "client/own_caches.hpp"
 #include "platform/files.hpp"
 #include "protocol/error.hpp"
 #include "protocol/sizes.hpp"
@@ -18,33 +18,56 @@ namespace {
                     error["data"]["kind"] == Json(kind_name(ErrorKind::kContextOverflow)));
 }
 
+bool is_unknown_model(const Json& answer) {
+  return answer["error"]["data"]["kind"] == Json(kind_name(ErrorKind::kModelNotFound));
+}
+
+void append_warnings(Json& result, const std::vector<std::string>& more) {
+  if (more.empty()) return;
+  Json::Array warnings = items_of(result["warnings"]);
+  warnings.insert(warnings.end(), more.begin(), more.end());
+  result.set("warnings", std::move(warnings));
+}
+
 // A path that cannot be opened goes alone, since its model may still be loaded.
 ModelFiles files_for(std::string_view method, const Json& params) {
   const auto path_in = [](const Json& name) {
     return name.is_string() && platform::is_absolute(name.as_string()) ? name.as_string() : "";
   };
-  if (method == "pull" || method == "remove") return {};
-  return open_model_files(path_in(params["model"]), path_in(params["predictor"]), path_in(params["output"]));
+  if (method == "remove") return {};
+  return open_model_files(path_in(params[params["cached"].is_null() ? "model" : "cached"]),
+                          path_in(params["predictor"]), path_in(params["output"]));
 }
 
 }  // namespace
 
 Json Session::call(std::string_view method, Json params, const Listener& listener, Timeout timeout) {
-  const ModelFiles files = files_for(method, params);
+  ModelFiles files = method == "pull" ? offer_to_pull(params) : files_for(method, params);
+  Json answer = exchange(method, params, files, listener, timeout);
+  const auto cached = is_unknown_model(answer) && method != "pull" ? own_cached_model(method, params) : std::nullopt;
+  if (cached) {
+    files = files_for(method, params.set("cached", cached->path.string()));
+    if (files.problem) throw Error(*files.problem);
+    answer = exchange(method, params, files, listener, timeout);
+  }
+  if (answer["error"].is_object()) throw_daemon_error(answer["error"], files);
+  Json result = answer.take("result");
+  if (cached) append_warnings(result, cached->warnings);
+  if (method == "list" && result["search_caches"] == Json(true)) add_to_listing(result, Caches::of_user().list());
+  for (const Json& warning : items_of(result["warnings"])) {
+    if (prints_warnings_) warn_once(text_cell(warning));
+  }
+  return result;
+}
+
+Json Session::exchange(std::string_view method, Json params, const ModelFiles& files, const Listener& listener,
+                       Timeout timeout) {
   if (!files.paths.empty()) params.set("files", Json::array_of(files.paths));
   const std::int64_t id = send(method, std::move(params), files.descriptors);
   while (true) {
-    const Json message = receive(id, timeout);
-    const bool is_ours = message["id"] == Json(id);
+    Json message = receive(id, timeout);
     // The daemon cannot give the id of a line that it could not read.
-    if (message["error"].is_object() && (is_ours || message["id"].is_null()))
-      throw_daemon_error(message["error"], files);
-    if (is_ours) {
-      for (const Json& warning : items_of(message["result"]["warnings"])) {
-        if (prints_warnings_) warn_once(text_cell(warning));
-      }
-      return message["result"];
-    }
+    if (message["id"] == Json(id) || (message["error"].is_object() && message["id"].is_null())) return message;
     const bool is_known = message["method"] == Json("delta") || message["method"] == Json("progress");
     if (listener && is_known && message["params"]["id"] == Json(id)) listener(message["params"]);
   }

@@ -10,6 +10,8 @@
 
 namespace powerinfer::client {
 
+struct ModelFiles;
+
 // The daemon answered with an error.
 class DaemonError : public std::runtime_error {
  public:
@@ -30,12 +32,16 @@ class Session {
 
   // Returns the result, after printing its warnings. `listener` gets the request's `delta` and `progress`
   // notifications. A trapped Ctrl-C cancels the request and throws Interrupted. A `model` that is a path goes with its
-  // open files, since the daemon may not be able to see them.
+  // open files, since the daemon may not be able to see them. So does a name that the daemon does not know, if this
+  // user's caches have it; and `list` gains what they have.
   Json call(std::string_view method, Json params = Json::Object{}, const Listener& listener = {},
             Timeout timeout = std::nullopt);
   void leave_warnings_to_caller() { prints_warnings_ = false; }
 
  private:
+  // Gives the whole message that answers it.
+  Json exchange(std::string_view method, Json params, const ModelFiles& files, const Listener& listener,
+                Timeout timeout);
   std::int64_t send(std::string_view method, Json params, std::span<const Descriptor> files = {});
   Json receive(std::int64_t id, Timeout timeout);
 

@@ -4,21 +4,16 @@
 
 #include "platform/crypto/crypto.hpp"
 #include "platform/network.hpp"
+#include "protocol/ascii.hpp"
 #include "protocol/utf8.hpp"
 
 namespace powerinfer::gateway {
 namespace {
 
-std::string lower_case(std::string_view text) {
-  std::string lower;
-  for (const unsigned char byte : text) lower += static_cast<char>(std::tolower(byte));
-  return lower;
-}
-
 // One * in the pattern stands for anything.
 bool fits_any(const std::vector<std::string>& patterns, std::string_view text) {
   return std::ranges::any_of(patterns, [&](std::string_view written) {
-    const std::string pattern = lower_case(written.substr(0, written.size() - (written.ends_with('/') ? 1 : 0)));
+    const std::string pattern = ascii_lower(written.substr(0, written.size() - (written.ends_with('/') ? 1 : 0)));
     const std::size_t star = pattern.find('*');
     if (star == std::string::npos) return text == pattern;
     return text.size() + 1 >= pattern.size() && text.starts_with(pattern.substr(0, star)) &&
@@ -36,7 +31,7 @@ bool is_nobodys_name(const std::string& host) {
 }  // namespace
 
 void Access::check_page(const HttpRequest& request) const {
-  if (request.origin && !fits_any(origins, lower_case(*request.origin))) {
+  if (request.origin && !fits_any(origins, ascii_lower(*request.origin))) {
     throw Refusal(403, "forbidden",
                   fmt::format("pages from {:.200} may not use this server; add that to http_origins", *request.origin));
   }
@@ -45,7 +40,7 @@ void Access::check_page(const HttpRequest& request) const {
   if (!request.host && !request.is_old_version) throw Refusal(400, "invalid_request", "the header Host is missing");
   if (!request.host || !keys.empty()) return;
   const std::string& given = *request.host;
-  const std::string host = lower_case(given.substr(0, given.ends_with(']') ? given.size() : given.rfind(':')));
+  const std::string host = ascii_lower(given.substr(0, given.ends_with(']') ? given.size() : given.rfind(':')));
   if (is_nobodys_name(host) || fits_any(hosts, host)) return;
   throw Refusal(403, "forbidden",
                 fmt::format("without a key, this server does not answer to the name {:.200}; use localhost, or add "

@@ -24,6 +24,7 @@ std::vector<Exchange::Line> Exchange::begin() {
   for (SocketCall& call : std::exchange(translation_.calls, {})) {
     const bool needs_files = call.names_model && fixed_ != nullptr && !fixed_->paths.empty();
     if (needs_files) call.params.set("files", Json::array_of(fixed_->paths));
+    if (needs_files && !fixed_->cached.empty()) call.params.set("cached", fixed_->cached);
     Json message = Json::Object{{"id", lines.size()}, {"method", call.method}};
     lines.push_back({message.set("params", std::move(call.params)).dump() + '\n', needs_files});
     if (lines.back().bytes.size() > kMaxLineBytes)

@@ -1,7 +1,5 @@
 #include "gateway/fields.hpp"
 
-#include <algorithm>
-
 namespace powerinfer::gateway {
 
 Fields::Fields(std::string_view body) {

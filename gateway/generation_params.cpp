@@ -85,7 +85,7 @@ Json message_from(const Json& given) {
       fail(ErrorKind::kInvalidParams, "a message's {} is not supported; use tool_calls or text", name);
   }
   Json message = Json::Object{};
-  for (const char* key : {"role", "content", "name", "tool_calls", "tool_call_id", "reasoning_content"})
+  for (const char* key : {"role", "content", "name", "tool_calls", "tool_call_id", "reasoning", "reasoning_content"})
     set_given(message, key, given[key]);
   if (message["role"] == Json("assistant") && message["content"].is_null()) message.set("content", "");
   return message;
@@ -125,7 +125,7 @@ Json generation_params(const Incoming& incoming, Fields& fields, std::optional<s
   }
   refuse_missing_features(fields);
   fields.pass(params, {"top_p", "min_p", "repeat_penalty", "presence_penalty", "frequency_penalty", "ignore_eos",
-                       "truncate", "priority", "exact", "require_gpu"});
+                       "truncate", "priority", "exact", "require_gpu", "speculate"});
   params.set("stream", fields.flag("stream"));
   params.set("max_tokens", max_tokens_from(incoming, fields, usual_tokens));
   set_given(params, "temperature", if_negative(fields.take("temperature"), 0));
@@ -164,7 +164,7 @@ void add_conversation(Json& params, Fields& fields) {
   Json::Array messages;
   for (const Json& message : given.as_array()) messages.push_back(message_from(message));
   params.set("messages", std::move(messages));
-  fields.pass(params, {"tools"});
+  fields.pass(params, {"tools", "enable_thinking", "reasoning_effort"});
   set_given(params, "template_variables", fields.take("chat_template_kwargs"));
 }
 
@@ -187,6 +187,8 @@ Json timings_of(const Json& result) {
   };
   add("prompt", result["usage"]["prompt_tokens"].as_integer() - cached, 0, result["timings"]["prompt_ms"]);
   add("predicted", result["usage"]["completion_tokens"].as_integer(), completions, result["timings"]["decode_ms"]);
+  if (const Json& drafted = result["timings"]["drafted_tokens"]; !drafted.is_null())
+    timings.set("draft_n", drafted).set("draft_n_accepted", result["timings"]["accepted_tokens"]);
   return timings;
 }
 

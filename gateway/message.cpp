@@ -1,6 +1,7 @@
 #include "gateway/message.hpp"
 
 #include <boost/beast/http/status.hpp>
+#include <ostream>
 
 namespace powerinfer::gateway {
 namespace {

@@ -1,10 +1,11 @@
 // /v1/chat/completions and /v1/completions.
-#include <algorithm>
+#include <ctime>
 #include <map>
 #include <memory>
 #include <random>
 
 #include "gateway/generation_params.hpp"
+#include "gateway/reasoning.hpp"
 #include "gateway/routes.hpp"
 #include "protocol/utf8.hpp"
 
@@ -71,6 +72,7 @@ class Completions {
       : incoming_(incoming), is_chat_(is_chat), id_(unique_id(is_chat ? "chatcmpl" : "cmpl")) {
     for (const char* key : {"model", "n", "stream"}) params_.set(key, calls[0].params[key]);
     reports_usage_ = fields.take("stream_options")["include_usage"] == Json(true);
+    if (is_chat) reasoning_.emplace(fields);
     const bool echoes = !is_chat && fields.flag("echo");
     for (const SocketCall& call : calls) {
       const Json& prompt = call.params["prompt"];
@@ -85,7 +87,8 @@ class Completions {
   std::string relay(std::size_t call, const Json& delta) {
     const std::size_t index = completion_index(call, delta, params_);
     std::string events = opening(call, index);
-    if (delta["text"] == Json("") && delta["tool_calls"].is_null() && delta["logprobs"].is_null()) return events;
+    const auto lacks = [&](const char* key) { return delta[key].is_null(); };
+    if (delta["text"] == Json("") && lacks("reasoning") && lacks("tool_calls") && lacks("logprobs")) return events;
     return events + event_of(envelope({}, Json::Array(1, choice(index, delta, delta["text"].as_string()))).dump());
   }
 
@@ -100,7 +103,8 @@ class Completions {
         choices.push_back(choice(index, completion, echoed_[call] + completion["text"].as_string()));
         continue;
       }
-      const Json end = Json::Object{{"finish_reason", completion["finish_reason"]}};
+      const Json end = Json::Object{{"finish_reason", completion["finish_reason"]},
+                                    {"still_thinking", completion["still_thinking"]}};
       Json chunk = envelope(results[0], Json::Array(1, choice(index, end, "")));
       if (index + 1 == completions.size()) add_report(chunk, results);
       events += opening(call, index) + event_of(chunk.dump());
@@ -140,7 +144,7 @@ class Completions {
       const bool has_calls = !part["tool_calls"].is_null();
       Json message = Json::Object{};
       if (!streams()) message.set("role", "assistant").set("content", has_calls ? Json() : "").set("refusal", Json());
-      if (!text.empty()) message.set("content", text);
+      reasoning_->fill(message, index, part);
       if (has_calls) message.set("tool_calls", tool_calls_from(part["tool_calls"]));
       result.set(streams() ? "delta" : "message", std::move(message)).set("logprobs", chat_logprobs(part["logprobs"]));
     } else {
@@ -156,7 +160,8 @@ class Completions {
         {"prompt_tokens", prompt},
         {"completion_tokens", completion},
         {"total_tokens", prompt + completion},
-        {"prompt_tokens_details", Json::Object{{"cached_tokens", total_usage(results, "cached_tokens")}}}};
+        {"prompt_tokens_details", Json::Object{{"cached_tokens", total_usage(results, "cached_tokens")}}},
+        {"completion_tokens_details", Json::Object{{"reasoning_tokens", total_usage(results, "reasoning_tokens")}}}};
   }
 
   void add_report(Json& response, const Json::Array& results) const {
@@ -169,6 +174,7 @@ class Completions {
   std::string id_;
   std::int64_t created_ = std::time(nullptr);
   Json params_;
+  std::optional<ReasoningLayout> reasoning_;  // for chat
   bool reports_usage_ = false;
   std::vector<std::string> echoed_;  // for each call
   Json::Array warnings_;

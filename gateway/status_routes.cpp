@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <set>
 
+#include "gateway/fields.hpp"
 #include "gateway/routes.hpp"
 
 namespace powerinfer::gateway {
@@ -13,6 +14,9 @@ SocketCall plain_call(std::string_view method) { return {.method = method, .name
 Json::Array model_entries(const Incoming& incoming, const Json::Array& results) {
   std::set<std::string> names;
   for (const Json& model : results[0]["models"].as_array()) names.insert(model["name"].as_string());
+  for (const Json& model : list_in(results[0]["cached"])) {
+    if (model["problem"].is_null() && model["checkpoint"] == Json(false)) names.insert(model["name"].as_string());
+  }
   for (const auto& [alias, target] : results[1]["settings"]["aliases"].as_object()) names.insert(alias);
   if (incoming.fixed != nullptr) names = {incoming.fixed->alias};
   Json::Array entries;

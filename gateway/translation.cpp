@@ -49,7 +49,9 @@ std::vector<const Json*> completions_in(const Json::Array& results) {
 
 std::int64_t total_usage(const Json::Array& results, std::string_view key) {
   std::int64_t total = 0;
-  for (const Json& result : results) total += result["usage"][key].as_integer();
+  for (const Json& result : results) {
+    if (const Json& count = result["usage"][key]; !count.is_null()) total += count.as_integer();
+  }
   return total;
 }
 

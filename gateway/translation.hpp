@@ -13,6 +13,7 @@ struct FixedModel {
   Json model;  // as the daemon takes it; null for its default
   std::vector<std::string> paths;
   std::vector<Descriptor> descriptors;  // of those
+  std::string cached;                   // one of those, if `model` is a name from a cache
   std::optional<std::int64_t> context;
   std::optional<std::int64_t> threads;
   std::optional<std::int64_t> most_tokens;

@@ -6,10 +6,8 @@ endif()
 # Each GPU plugin is the same host code and the same kernels, over its vendor's driver.
 file(GLOB gpu_host_sources CONFIGURE_DEPENDS gpu/*.cpp)
 file(GLOB gpu_kernel_sources CONFIGURE_DEPENDS gpu/kernels/*.cpp)
-if(gpu_host_sources)
-  add_library(gpu_host OBJECT EXCLUDE_FROM_ALL ${gpu_host_sources})
-  set_target_properties(gpu_host PROPERTIES POSITION_INDEPENDENT_CODE ON)
-endif()
+add_library(gpu_host OBJECT EXCLUDE_FROM_ALL ${gpu_host_sources})
+set_target_properties(gpu_host PROPERTIES POSITION_INDEPENDENT_CODE ON)
 
 # Makes the target NAME_plugin, which still lacks its driver and kernels.
 function(gpu_plugin name)

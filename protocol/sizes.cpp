@@ -2,9 +2,10 @@
 
 #include <fmt/core.h>
 
-#include <cctype>
 #include <charconv>
 #include <cmath>
+
+#include "protocol/ascii.hpp"
 
 namespace powerinfer {
 
@@ -22,9 +23,8 @@ std::optional<std::uint64_t> parse_size(std::string_view text) {
   double amount = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), amount, std::chars_format::fixed);
   if (error != std::errc() || std::signbit(amount)) return std::nullopt;
-  std::string unit(end, text.data() + text.size());
+  std::string unit = ascii_upper(text.substr(end - text.data()));
   if (unit.size() > 1 && unit.front() == ' ') unit.erase(0, 1);
-  for (char& letter : unit) letter = static_cast<char>(std::toupper(static_cast<unsigned char>(letter)));
   if (unit.empty()) unit.push_back('G');
   const std::size_t power = std::string_view("BKMGT").find(unit.front());
   const std::string_view ending = std::string_view(unit).substr(1);

@@ -7,6 +7,8 @@
 #include <sstream>
 #include <utility>
 
+#include "protocol/ascii.hpp"
+
 namespace powerinfer {
 namespace {
 
@@ -61,7 +63,7 @@ class Offers {
 
   void add(const std::string& word, std::string_view help = "") {
     // A file's name may hold anything, but a line and a terminal may not.
-    const bool is_plain = std::ranges::none_of(word, [](unsigned char byte) { return byte < ' ' || byte == 0x7f; });
+    const bool is_plain = std::ranges::none_of(word, is_ascii_control);
     if (is_plain && word.starts_with(typed_)) lines_ += fmt::format("{}{}{}\n", word, help.empty() ? "" : "\t", help);
   }
 

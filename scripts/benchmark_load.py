@@ -11,15 +11,13 @@ import socket
 import statistics
 import sys
 import time
-from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from programs import ROOT, Daemon, Failure, existing, own_daemon, positive, print_figures
+from programs import ROOT, Daemon, Failure, Figures, existing, own_daemon, positive, run_rounds
 
-Figures = dict[str, float]
 IDLE_CONNECTIONS = 500
 IDLE_SECONDS = 5
 
@@ -37,6 +35,7 @@ class Load:
         """The result of a greedy request, and its seconds."""
         start = time.perf_counter()
         params = {"tokens": tokens, "max_tokens": count, "temperature": 0, "ignore_eos": True, "cache": cache}
+        params["speculate"] = False  # random weights soon repeat themselves
         return self.daemon.call("generate", model=self.args.model, **params), time.perf_counter() - start
 
     def many_clients(self) -> Figures:
@@ -123,15 +122,10 @@ def main() -> None:
     parser.add_argument("--history", type=positive, default=1000, help="tokens before the second turn")
     args = parser.parse_args()
 
-    history: dict[str, list[float]] = defaultdict(list)
     with own_daemon(args.programs, "--backend", "cpu") as daemon:
         load = Load(daemon, args)
         load.generate(load.text(1), 1)
-        for number in range(args.rounds):
-            print(f"round {number + 1} of {args.rounds}", file=sys.stderr)
-            for name, value in (load.many_clients() | load.second_turn() | load.status_under_load()).items():
-                history[name].append(value)
-    print_figures("figure", history)
+        run_rounds("figure", args.rounds, lambda: load.many_clients() | load.second_turn() | load.status_under_load())
 
 
 if __name__ == "__main__":

@@ -77,7 +77,7 @@ def measure_http(daemon: Daemon, rounds: int) -> History:
 
 def measure_constraints(daemon: Daemon, rounds: int) -> History:
     def token_ms(**params: Any) -> float:
-        result = daemon.call("generate", prompt="Data:", max_tokens=48, ignore_eos=True, **params)
+        result = daemon.call("generate", prompt="Data:", max_tokens=48, ignore_eos=True, speculate=False, **params)
         return float(result["timings"]["decode_ms"] / (len(result["tokens"]) - 1))
 
     history: History = defaultdict(list)

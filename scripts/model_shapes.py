@@ -14,11 +14,18 @@ class Shape:
     heads: int
     kv_heads: int
     vocab: int
-    rank: int
+    rank: int  # of a predictor
+    experts: int = 0  # `neurons` are then those of each
+    chosen: int = 0
+    own_head_size: int = 0
+
+    @property
+    def head_size(self) -> int:
+        return self.own_head_size or self.width // self.heads
 
     @property
     def kv_width(self) -> int:
-        return self.width // self.heads * self.kv_heads
+        return self.head_size * self.kv_heads
 
     def layer_bytes(self, kind: str, dense: bool) -> int:
         """Of its matrices."""
@@ -47,6 +54,12 @@ SHAPES = {
     "llama-7b": Shape("llama", 4096, 11008, 32, 32, 32, 32000, 1024),
     "llama-13b": Shape("llama", 5120, 13824, 40, 40, 40, 32000, 1280),
     "falcon-40b": Shape("falcon", 8192, 32768, 60, 128, 8, 65024, 1152),
+}
+
+MIXTURES = {
+    "qwen3moe-15b": Shape("qwen3moe", 2048, 768, 24, 32, 4, 151936, 0, 128, 8, 128),  # half of Qwen3-30B-A3B's layers
+    # The same routing, and the same share of bytes outside the experts, for the emulated device.
+    "qwen3moe-narrow": Shape("qwen3moe", 256, 256, 8, 8, 1, 16384, 0, 128, 8, 128),
 }
 
 

@@ -7,9 +7,11 @@ import re
 import socket
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +19,7 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 PATIENCE = 1800  # seconds, for any one answer
+Figures = dict[str, float]
 
 
 class Failure(Exception):
@@ -49,6 +52,22 @@ def run(*command: object, environment: Mapping[str, str] | None = None) -> str:
     return done.stdout
 
 
+def bring_into_cache(model: Path) -> None:
+    buffer = bytearray(1 << 22)
+    with model.open("rb", buffering=0) as file:
+        while file.readinto(buffer):
+            pass
+
+
+def run_rounds(heading: str, rounds: int, measure: Callable[[], Figures]) -> None:
+    history: dict[str, list[float]] = defaultdict(list)
+    for number in range(rounds):
+        print(f"round {number + 1} of {rounds}", file=sys.stderr)
+        for name, value in measure().items():
+            history[name].append(value)
+    print_figures(heading, history)
+
+
 def print_figures(heading: str, history: Mapping[str, list[float]]) -> None:
     print(f"| {heading} | median | range |\n|---|---|---|")
     for name, values in history.items():
@@ -59,7 +78,7 @@ def llama_bench(program: Path, model: Path, *flags: object) -> list[dict[str, An
     """Its tests, each with `phase` added: prompt or decode."""
     output = run(program, "-m", model, "-o", "json", *flags)
     try:
-        return [test | {"phase": "prompt" if test["n_prompt"] else "decode"} for test in json.loads(output)]
+        return [test | {"phase": "decode" if test["n_gen"] else "prompt"} for test in json.loads(output)]
     except (ValueError, KeyError, TypeError):
         raise Failure(f"{program} did not answer as llama-bench does: {output[:200]!r}") from None
 
@@ -104,6 +123,7 @@ def own_daemon(programs: Path, *flags: object, environment: Mapping[str, str] = 
         path, log = Path(folder) / "socket", Path(folder) / "log"
         # `pi ask` keeps its last exchange there.
         isolated = {**environment, "XDG_STATE_HOME": folder, "XDG_CONFIG_HOME": folder}
+        isolated |= {"HF_HUB_CACHE": folder, "OLLAMA_MODELS": folder}
         words = [str(word) for word in (programs / "powerinferd", "--socket", path, "--models-dir", folder, *flags)]
         with log.open("wb") as errors:
             process = subprocess.Popen(words, stdin=subprocess.DEVNULL, stderr=errors, env=isolated)
@@ -112,7 +132,7 @@ def own_daemon(programs: Path, *flags: object, environment: Mapping[str, str] = 
             while b" serves " not in log.read_bytes():
                 if process.poll() is not None or time.monotonic() > deadline:
                     raise Failure(f"powerinferd did not start: {log.read_text(errors='replace').strip()[-2000:]}")
-                time.sleep(0.01)
+                time.sleep(0.002)
             yield Daemon(programs, path, process.pid, isolated)
         finally:
             process.terminate()

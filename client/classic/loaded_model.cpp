@@ -33,6 +33,12 @@ void ModelFlags::declare(Flags& flags) {
   flags.add_integer("-c --ctx-size", "Most tokens in the context; 0 for the model's own", context, 0);
   flags.add_integer("-t --threads", "Most threads to compute with", threads, -1);
   flags.add_integer("-b --batch-size", "Only compared with the daemon's; it changes no result", batch_size, 1);
+  const auto add_cache_type = [this](const std::string& type) {
+    if (type != "f16" && type != "q8_0") throw UsageError("must be f16 or q8_0");
+    cache_types.push_back(type);
+  };
+  flags.add("-ctk --cache-type-k", "TYPE", "Only compared with the daemon's cache_type", add_cache_type);
+  flags.add("-ctv --cache-type-v", "TYPE", "The same", add_cache_type);
   flags.add("--vram-budget", "GIB", "Most VRAM for the model", [this](const std::string& text) {
     vram_gib = number_in(text) >= 0 ? std::optional(number_in(text)) : std::nullopt;
   });
@@ -45,7 +51,7 @@ void ModelFlags::declare(Flags& flags) {
   flags.accept("--log-disable", "", "No log file is written");
   flags.refuse("--mlock", "`pi load --pin` keeps a model loaded");
   flags.refuse("--no-mmap --numa --memory-f32",
-               "the daemon maps models, and keeps keys and values in F16; leave it out");
+               "the daemon maps models, and keeps keys and values in F16 or Q8_0; leave it out");
   flags.refuse("-tb --threads-batch", "-t applies to the prompt too");
   flags.refuse("-mg --main-gpu -ts --tensor-split", "a model uses one GPU, which `device` in powerinferd.toml chooses");
   flags.refuse("--lora --lora-scaled --lora-base", "merge the adapter into the model");
@@ -85,6 +91,12 @@ void LoadedModel::load() {
   if (flags_.batch_size && Json(*flags_.batch_size) != status["limits"]["batch_size"]) {
     note(fmt::format("-b is not applied: the daemon's batch_size is {}, and results do not depend on it",
                      number_of(status["limits"]["batch_size"])));
+  }
+  const std::string cache_type = text_cell(description_["cache_type"]);
+  if (std::ranges::count(flags_.cache_types, cache_type) != std::ssize(flags_.cache_types)) {
+    note(
+        fmt::format("-ctk and -ctv are not applied: keys and values are {}; `cache_type` in powerinferd.toml sets that",
+                    cache_type));
   }
   if (std::ranges::none_of(devices, is_gpu)) {
     if (flags_.vram_gib > 0 || flags_.gpu_layers > 0) note("the daemon uses no GPU; `pi doctor` says why");

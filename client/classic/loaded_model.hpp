@@ -17,6 +17,7 @@ struct ModelFlags {
   std::optional<std::int64_t> batch_size;
   std::optional<std::int64_t> gpu_layers;
   std::optional<double> vram_gib;
+  std::vector<std::string> cache_types;  // of -ctk and -ctv
 };
 
 // A model that the daemon has loaded as the flags say. What it cannot do as they say is noted on standard error.

@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include "caches/caches.hpp"
 #include "client/classic/loaded_model.hpp"
 #include "client/classic/programs.hpp"
 #include "client/classic/sampling_flags.hpp"
@@ -36,8 +37,14 @@ void declare_access(Flags& flags, gateway::Access& access) {
 
 // The daemon may not be able to see the model's files.
 void pass_files(gateway::FixedModel& fixed) {
-  if (!fixed.model.is_string() || !platform::is_absolute(fixed.model.as_string())) return;
-  ModelFiles files = open_model_files(fixed.model.as_string(), "");
+  if (!fixed.model.is_string()) return;
+  const std::string& name = fixed.model.as_string();
+  if (!platform::is_absolute(name)) {
+    const auto cached = Caches::of_user().find(name);
+    if (!cached || !cached->is_runnable()) return;
+    fixed.cached = cached->path.string();
+  }
+  ModelFiles files = open_model_files(fixed.cached.empty() ? name : fixed.cached, "");
   fixed.paths = std::move(files.paths);
   fixed.descriptors = std::move(files.descriptors);
 }

@@ -1,6 +1,7 @@
 #include "daemon/engine/division.hpp"
 
 #include <algorithm>
+#include <map>
 
 namespace powerinfer {
 namespace {
@@ -11,14 +12,19 @@ struct Node {
   bool is_half = false;  // of a network that both sides compute
 };
 
-// A split network becomes its cold half, its hot half and their sum.
+// A split network becomes its cold half, its hot half and their sum. The sum waits for the other side, so it comes as
+// late as it can: meanwhile the device may compute a shared expert.
 std::vector<Node> nodes_of(CommandList& whole, const Graph& graph, const Placement& placement) {
   std::vector<std::size_t> recorded_at(whole.buffer_widths.size());
   for (std::size_t i = 0; i < graph.ops.size(); ++i) recorded_at[graph.ops[i].result] = i;
   std::vector<Node> nodes;
+  std::map<pi_id, Node> sums;
   for (const pi_op& op : whole.ops) {
+    for (const pi_id input : op.inputs) {
+      if (const auto sum = sums.extract(input)) nodes.push_back(sum.mapped());
+    }
     const std::size_t index = recorded_at[op.result];
-    if (op.kind != PI_FEED_FORWARD || !placement.splits(index)) {
+    if (!is_network(op) || !placement.splits(index)) {
       nodes.push_back({op, placement.side_of(index)});
       continue;
     }
@@ -26,10 +32,10 @@ std::vector<Node> nodes_of(CommandList& whole, const Graph& graph, const Placeme
     for (const Side side : kSides) {
       Node& half = nodes.emplace_back(Node{op, side, true});
       half.op.result = sum.op.inputs[side] = static_cast<pi_id>(whole.buffer_widths.size());
-      if (side == kHost) half.op.feed_forward.down.bias = 0;
+      if (side == kHost && op.kind == PI_FEED_FORWARD) half.op.feed_forward.down.bias = 0;
       whole.buffer_widths.push_back(whole.buffer_widths[op.result]);
     }
-    nodes.push_back(sum);
+    sums.emplace(op.result, sum);
   }
   return nodes;
 }
@@ -61,7 +67,7 @@ void place_light_operations(std::vector<Node>& nodes, std::size_t value_count) {
 void start_host_networks_early(std::vector<Node>& nodes, std::size_t value_count) {
   auto layer = nodes.begin();
   for (auto network = nodes.begin(); network != nodes.end(); ++network) {
-    if (network->op.kind != PI_FEED_FORWARD) continue;
+    if (!is_network(network->op)) continue;
     if (network->side == kHost) {
       std::vector<bool> needed(value_count);
       needed[network->op.result] = true;

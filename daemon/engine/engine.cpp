@@ -21,11 +21,15 @@ CacheLayout cache_layout(const Graph& graph, const Placement& placement, Side si
 }  // namespace
 
 // An exponent of all ones carries into the top bit, so no value needs a branch.
-void require_finite_logits(std::span<const float> logits) {
+bool are_finite(std::span<const float> logits) {
   constexpr std::uint32_t kExponent = 0x7F800000;
   std::uint32_t carries = 0;
   for (const float value : logits) carries |= (std::bit_cast<std::uint32_t>(value) & kExponent) + (1U << 23);
-  if (carries >> 31 == 0) return;
+  return carries >> 31 == 0;
+}
+
+void require_finite_logits(std::span<const float> logits) {
+  if (are_finite(logits)) return;
   fail(ErrorKind::kBackendFailed,
        "the model gave logits that are not finite, so its weights are damaged or overflow; download it again, or use "
        "another type");
@@ -81,6 +85,7 @@ void Engine::compile(Pass pass) {
   drop_programs();
   for (const Side side : kSides) {
     CommandList list = CommandList::from(graph_, placement_, side, pass);
+    if (side == kHost) host_ops_ = list.ops;
     if (list.ops.empty()) continue;
     audit_.apply_margins(list.ops);
     SideProgram& program = programs_[side];
@@ -112,7 +117,7 @@ std::size_t Engine::check(std::span<const Chunk> chunks) const {
   return rows;
 }
 
-StepWork Engine::run_batch(float*& logits) {
+StepWork Engine::run_batch(float*& logits, bool measured) {
   pi_batch batch{.struct_size = sizeof batch,
                  .tokens = tokens_.data(),
                  .page_tables = page_tables_.data(),
@@ -121,7 +126,9 @@ StepWork Engine::run_batch(float*& logits) {
                  .token_count = static_cast<std::uint32_t>(tokens_.size()),
                  .sequence_count = static_cast<std::uint32_t>(page_tables_.size()),
                  .output_count = static_cast<std::uint32_t>(outputs_.size()),
-                 .threads = threads_};
+                 .threads = threads_,
+                 .settle = measured ? 1U : 0U,
+                 .op_costs = measured ? op_costs_.data() : nullptr};
   const bool skips = compiled_for_->skipping == Skipping::kIdleNeurons;
   if (skips) audit_.ask(batch);
   const StepWork work = run_split_step(programs_[kHost], programs_[kDevice], batch);
@@ -137,10 +144,12 @@ StepWork Engine::run_batch(float*& logits) {
 }
 
 StepWork Engine::step(std::span<const Chunk> chunks, std::span<float> logits, Pass pass) {
+  const bool measured = std::exchange(measures_, false);
   if (logits.size() < check(chunks) * pass.row_width(graph_.dimensions))
     throw std::logic_error("a step has no room for its logits");
   if (!is_placed_) place(nullptr, {});
   if (compiled_for_ != pass) compile(pass);
+  if (measured) op_costs_.assign(host_ops_.size(), {});
 
   StepWork work{};
   float* next_logits = logits.data();
@@ -156,7 +165,7 @@ StepWork Engine::step(std::span<const Chunk> chunks, std::span<float> logits, Pa
     for (const Token& token : chunk.tokens) {
       // Under a tight budget, the device takes a step in parts.
       if (tokens_.size() == step_tokens()) {
-        work += run_batch(next_logits);
+        work += run_batch(next_logits, measured);
         start_batch();
       }
       if (tokens_.empty() || &token == &chunk.tokens.front()) page_tables_.push_back(chunk.sequence.pages().data());
@@ -167,7 +176,7 @@ StepWork Engine::step(std::span<const Chunk> chunks, std::span<float> logits, Pa
           {static_cast<std::uint32_t>(token), position++, static_cast<std::uint32_t>(page_tables_.size() - 1)});
     }
   }
-  if (!tokens_.empty()) work += run_batch(next_logits);
+  if (!tokens_.empty()) work += run_batch(next_logits, measured);
   return work;
 }
 
@@ -181,7 +190,7 @@ std::vector<MarginChange> Engine::adjust_margins() {
 
 Activations Engine::take_activations() {
   const Dimensions& dimensions = graph_.dimensions;
-  Activations taken{std::vector<std::uint32_t>(std::size_t{dimensions.layers} * dimensions.neurons),
+  Activations taken{std::vector<std::uint32_t>(std::size_t{dimensions.layers} * dimensions.units()),
                     std::vector<std::uint64_t>(dimensions.layers, std::exchange(counted_tokens_, 0))};
   taken.tokens.back() = std::exchange(counted_outputs_, 0);
   for (const SideProgram& program : programs_) {

@@ -9,6 +9,7 @@
 #include "daemon/engine/audit.hpp"
 #include "daemon/engine/command_list.hpp"
 #include "daemon/engine/loaded_weights.hpp"
+#include "daemon/engine/op_profile.hpp"
 #include "daemon/engine/prefix_cache.hpp"
 #include "daemon/engine/split_step.hpp"
 
@@ -25,10 +26,11 @@ struct Chunk {
   std::size_t logit_rows() const { return logits == Logits::kAll ? tokens.size() : logits == Logits::kLast ? 1 : 0; }
 };
 
+bool are_finite(std::span<const float> logits);
 // Throws backend_failed. A step leaves this to its caller, so that one text's overflow fails no other.
 void require_finite_logits(std::span<const float> logits);
 
-// For how many tokens each neuron of a sparse model fired.
+// For how many tokens each neuron of a sparse model fired, or each expert of a mixture was chosen.
 struct Activations {
   std::vector<std::uint32_t> counts;  // layer after layer
   std::vector<std::uint64_t> tokens;  // that each layer saw: the last sees only those whose logits are wanted
@@ -62,6 +64,11 @@ class Engine {
   StepWork step(std::span<const Chunk> chunks, std::span<float> logits, Pass pass = {});
   // For the steps from now on: the most threads that the host uses, or 0 for all.
   void limit_threads(std::uint32_t threads) { threads_ = threads; }
+  std::uint32_t thread_limit() const { return threads_; }
+  // The next step is for a measurement: it waits for the plugins' background work, and times the host's operations.
+  void measure_next_step() { measures_ = true; }
+  // Adds those times, once that step is over.
+  void add_costs_to(OpProfile& profile) const { profile.add(graph_, host_ops_, op_costs_); }
 
   // Takes up the audit's proposals. If there are any, later results differ, and the prefix cache is emptied.
   std::vector<MarginChange> adjust_margins();
@@ -80,7 +87,7 @@ class Engine {
   void drop_programs() noexcept;
   void compile(Pass pass);
   std::size_t check(std::span<const Chunk> chunks) const;
-  StepWork run_batch(float*& logits);
+  StepWork run_batch(float*& logits, bool measured);
 
   const Graph& graph_;
   std::size_t batch_size_;
@@ -93,6 +100,9 @@ class Engine {
   std::array<SideProgram, 2> programs_;
   std::optional<Pass> compiled_for_;
   std::uint32_t threads_ = 0;
+  bool measures_ = false;
+  std::vector<pi_op> host_ops_;
+  std::vector<pi_op_cost> op_costs_;  // of those
   std::vector<pi_token> tokens_;
   std::vector<const std::uint32_t*> page_tables_;
   std::vector<std::uint32_t> outputs_;

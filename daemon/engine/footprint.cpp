@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "daemon/engine/command_list.hpp"
+#include "daemon/engine/pages.hpp"
 #include "daemon/engine/tensor_groups.hpp"
 
 namespace powerinfer {
@@ -14,12 +15,15 @@ pi_program_size size_of(const CommandList& list, const Graph& graph) {
   pi_program_size size{.buffer_count = widths.size(),
                        .buffer_values = std::accumulate(widths.begin(), widths.end(), std::uint64_t{0})};
   for (const pi_op& op : list.ops) {
+    if (op.kind == PI_EXPERTS) size.chosen = std::max<std::uint64_t>(size.chosen, op.feed_forward.routing.chosen);
     for (const pi_id input : op.inputs) size.widest = std::max<std::uint64_t>(size.widest, widths[input]);
     if (op.kind == PI_ATTEND) size.attention = widths[op.inputs[0]] + std::uint64_t{2} * op.attend.heads;
-    if (op.kind != PI_FEED_FORWARD) continue;
-    const std::uint64_t neurons = graph.tensors[op.feed_forward.up.weight].rows;
-    size.widest = std::max(size.widest, neurons);
-    if (pi_skips(&op) != 0) size.counters += neurons;
+    if (!is_network(op)) continue;
+    const pi_feed_forward& network = op.feed_forward;
+    const pi_tensor& up = graph.tensors[network.up.weight];
+    const std::uint64_t expert_rows = std::max(up.expert_rows, graph.tensors[network.down.weight].expert_rows);
+    size.widest = std::max(size.widest, op.kind == PI_EXPERTS ? network.routing.chosen * expert_rows : up.rows);
+    size.counters += pi_skips(&op) != 0 ? up.rows : network.routing.experts;
   }
   return size;
 }
@@ -27,7 +31,7 @@ pi_program_size size_of(const CommandList& list, const Graph& graph) {
 }  // namespace
 
 std::uint64_t page_allowance(const Dimensions& dimensions) {
-  const pi_cache_spec spec{.kv_heads = dimensions.kv_heads, .head_size = dimensions.head_size};
+  const pi_cache_spec spec = cache_spec_of(dimensions);
   return pi_page_allowance(&spec);
 }
 

@@ -6,10 +6,16 @@
 
 namespace powerinfer {
 
+pi_cache_spec cache_spec_of(const Dimensions& dimensions) {
+  return {.struct_size = sizeof(pi_cache_spec),
+          .layers = dimensions.layers,
+          .kv_heads = dimensions.kv_heads,
+          .head_size = dimensions.head_size,
+          .quantized = dimensions.quantized_cache};
+}
+
 PagePool::PagePool(const Dimensions& dimensions)
-    : kv_heads_(dimensions.kv_heads),
-      head_size_(dimensions.head_size),
-      page_bytes_(dimensions.kv_bytes_per_token() * PI_PAGE_TOKENS) {}
+    : spec_(cache_spec_of(dimensions)), page_bytes_(dimensions.kv_bytes_per_token() * PI_PAGE_TOKENS) {}
 
 void PagePool::vacate_for(Side side, const CacheLayout& layout) {
   Cache& cache = caches_[side];
@@ -17,7 +23,7 @@ void PagePool::vacate_for(Side side, const CacheLayout& layout) {
   for (std::uint32_t page = 0; page < uses_.size(); ++page) {
     for (std::uint32_t i = 0; uses_[page].any() && i < cache.layers.size(); ++i) {
       std::vector<std::uint16_t>& halves = parked_[page][cache.layers[i]];
-      halves.resize(std::size_t{2} * PI_PAGE_TOKENS * kv_heads_ * head_size_);
+      halves.resize(page_bytes_ / spec_.layers / sizeof(std::uint16_t));
       cache.device->read_page(*cache.handle, page, i, halves.data());
     }
   }
@@ -27,8 +33,10 @@ void PagePool::vacate_for(Side side, const CacheLayout& layout) {
 void PagePool::provide(Side side, const CacheLayout& layout) {
   if (caches_[side] == layout) return;
   const auto layers = static_cast<std::uint32_t>(layout.layers.size());
-  Cache cache{layout, layout.device->create_cache(
-                          {sizeof(pi_cache_spec), layers, kv_heads_, head_size_, layout.reserved_pages})};
+  pi_cache_spec spec = spec_;
+  spec.layers = layers;
+  spec.pages = layout.reserved_pages;
+  Cache cache{layout, layout.device->create_cache(spec)};
   for (std::uint32_t page = 0; page < uses_.size(); ++page) {
     if (uses_[page].any()) cache.device->commit_page(*cache.handle, page);
   }
@@ -135,10 +143,9 @@ void Sequence::share(const Sequence& other, std::size_t length) {
   discards_ = other.discards_;
 }
 
-void Sequence::clear() {
-  for (const std::uint32_t page : pages_) pool_.give_back(page, holder_);
-  pages_.clear();
-  length_ = 0;
+void Sequence::truncate(std::size_t length) {
+  length_ = std::min(length, length_);
+  for (; pages_.size() > pages_for(length_); pages_.pop_back()) pool_.give_back(pages_.back(), holder_);
 }
 
 }  // namespace powerinfer

@@ -16,6 +16,9 @@ inline std::uint32_t pages_for(std::size_t tokens) {
   return static_cast<std::uint32_t>((tokens + PI_PAGE_TOKENS - 1) / PI_PAGE_TOKENS);
 }
 
+// Of all the model's layers, with no page reserved.
+pi_cache_spec cache_spec_of(const Dimensions& dimensions);
+
 // Which of a model's layers one side keeps the keys and values of.
 struct CacheLayout {
   const Device* device = nullptr;  // null if there are none
@@ -73,8 +76,7 @@ class PagePool {
 
   void count(std::uint32_t page, Holder holder, int change) noexcept;
 
-  std::uint32_t kv_heads_;
-  std::uint32_t head_size_;
+  pi_cache_spec spec_;  // of all the layers
   std::uint64_t page_bytes_;
   std::array<Cache, 2> caches_;
   std::map<std::uint32_t, std::map<std::uint32_t, std::vector<std::uint16_t>>> parked_;  // by page, then by layer
@@ -104,7 +106,8 @@ class Sequence {
   void extend(std::size_t tokens);
   // Becomes the first tokens of another.
   void share(const Sequence& other, std::size_t length);
-  void clear();
+  void truncate(std::size_t length);
+  void clear() { truncate(0); }
 
   // The length that it is sure to reach, so that room can be made for all of it at once.
   void expect(std::size_t length) { expected_length_ = length; }

@@ -11,18 +11,26 @@ namespace powerinfer {
 enum Side : std::size_t { kHost, kDevice };
 constexpr std::array<Side, 2> kSides{kHost, kDevice};
 
+inline bool is_network(const pi_op& op) { return op.kind == PI_FEED_FORWARD || op.kind == PI_EXPERTS; }
+
+// Whether a token reads only some of this network's units, which are its experts or else its neurons. Any of those can
+// be on either side.
+inline bool is_sparse_network(const pi_op& op) {
+  return op.kind == PI_EXPERTS || (op.kind == PI_FEED_FORWARD && op.feed_forward.neuron_major != 0);
+}
+
 // Whether a placement chooses this operation's side. The others are light, and go where their result is read.
 inline bool is_placed(const pi_op& op) {
   return op.kind == PI_EMBED_TOKEN || op.kind == PI_EMBED_POSITION || op.kind == PI_PROJECT || op.kind == PI_ATTEND ||
-         op.kind == PI_FEED_FORWARD;
+         is_network(op);
 }
 
 // Which parts of a graph a GPU runs. The host runs the rest. Left empty, it puts everything on the host.
 struct Placement {
   // Each has an entry for every operation of the graph, or none at all.
   std::vector<bool> on_device;
-  // Of a network that is not on the device whole: some of its neurons that are, ascending. Where `down` has no row for
-  // each neuron, they are the first ones, in whole blocks.
+  // Of a network that is not on the device whole: some of its units that are, ascending. Unless it is sparse, they are
+  // its first neurons, in whole blocks.
   std::vector<std::vector<std::uint32_t>> hot;
   std::uint32_t pages = 0;        // of keys and values, reserved on the device
   std::uint32_t step_tokens = 0;  // the most that the device has working memory for

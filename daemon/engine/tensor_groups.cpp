@@ -33,30 +33,30 @@ void cut_dense_network(std::vector<pi_tensor>& tensors, const pi_feed_forward& n
   keep_columns(tensors[network.down.weight], first, count);
 }
 
-std::vector<std::uint32_t> all_but(const std::vector<std::uint32_t>& hot, std::uint32_t neurons) {
+std::vector<std::uint32_t> all_but(const std::vector<std::uint32_t>& hot, std::uint32_t units) {
   std::vector<std::uint32_t> cold;
   auto next_hot = hot.begin();
-  for (std::uint32_t neuron = 0; neuron < neurons; ++neuron) {
-    if (next_hot != hot.end() && *next_hot == neuron) {
+  for (std::uint32_t unit = 0; unit < units; ++unit) {
+    if (next_hot != hot.end() && *next_hot == unit) {
       ++next_hot;
     } else {
-      cold.push_back(neuron);
+      cold.push_back(unit);
     }
   }
   return cold;
 }
 
-// The matrices of the networks that have a row for each neuron.
+// The matrices of the sparse networks.
 TensorGroup neuron_group(const Graph& graph, const Placement& placement, Side side) {
   TensorGroup group(graph.tensors.size());
   group.holds_neurons = true;
   for (std::size_t i = 0; i < graph.ops.size(); ++i) {
+    if (!is_sparse_network(graph.ops[i])) continue;
     const pi_feed_forward& network = graph.ops[i].feed_forward;
-    if (graph.ops[i].kind != PI_FEED_FORWARD || network.neuron_major == 0) continue;
     if (!placement.splits(i) && placement.side_of(i) != side) continue;
     if (placement.splits(i)) {
       const std::vector<std::uint32_t>& hot = placement.hot[i];
-      group.picks.push_back(side == kDevice ? hot : all_but(hot, graph.tensors[network.up.weight].rows));
+      group.picks.push_back(side == kDevice ? hot : all_but(hot, graph.dimensions.units()));
     }
     for (const pi_id id : {network.gate.weight, network.up.weight, network.down.weight}) {
       group.tensors[id] = graph.tensors[id];
@@ -85,8 +85,12 @@ void flag_whole_matrices(std::vector<pi_tensor>& tensors, const std::vector<pi_o
   for (pi_tensor& tensor : tensors) tensor.flags |= tensor.rows > 1 ? mapped : 0;
   for (const pi_op& op : ops) {
     if (op.kind == PI_PROJECT) tensors[op.project.linear.weight].flags = whole;
-    if (op.kind != PI_FEED_FORWARD) continue;
     const pi_feed_forward& network = op.feed_forward;
+    if (op.kind == PI_EXPERTS && !may_pick) {
+      tensors[network.gate.weight].flags = tensors[network.down.weight].flags = whole;
+      if (network.gate_activation != PI_RELU) tensors[network.up.weight].flags = whole;
+    }
+    if (op.kind != PI_FEED_FORWARD) continue;
     if (op.inputs[1] == 0 && (network.neuron_major == 0 || !may_pick)) {
       tensors[network.gate.weight].flags = whole;
       if (network.neuron_major == 0 || network.gate.weight == 0) tensors[network.up.weight].flags = whole;
@@ -112,7 +116,10 @@ std::array<pi_id, 8> tensors_of(const pi_op& op) {
       return {op.project.linear.weight, op.project.linear.bias};
     case PI_ROTATE:
       return {op.rotate.frequencies};
+    case PI_ATTEND:
+      return {op.attend.sinks};
     case PI_FEED_FORWARD:
+    case PI_EXPERTS:
       return {network.gate.weight, network.up.weight, network.down.weight, network.gate.bias,
               network.up.bias,     network.down.bias, network.gate_floors, network.yield_floors};
     default:
@@ -135,12 +142,11 @@ std::vector<TensorGroup> tensor_groups(const Graph& graph, const Placement& plac
   flag_whole_matrices(tensors, ops, backing, placement.uses_device());
   for (std::size_t i = 0; i < graph.ops.size(); ++i) {
     const pi_op& op = graph.ops[i];
-    if (op.kind != PI_FEED_FORWARD) continue;
-    if (op.feed_forward.neuron_major == 0 && placement.splits(i)) {
+    if (!is_sparse_network(op) && placement.splits(i)) {
       cut_dense_network(tensors, op.feed_forward, static_cast<std::uint32_t>(placement.hot[i].size()), side);
     }
     // The host uses these in place, so having them all is free, and a new hot set leaves its first group alone.
-    if (op.feed_forward.neuron_major != 0 && side == kHost) ops.push_back(op);
+    if (is_sparse_network(op) && side == kHost) ops.push_back(op);
   }
   // Without predictors, a light operation may have another first reader.
   const std::vector<pi_op> unskipped = CommandList::from(graph, placement, side, Skipping::kNothing).ops;

@@ -2,6 +2,7 @@
 
 #include <powerinfer_backend.h>
 
+#include <cstdint>
 #include <memory>
 #include <span>
 #include <string>
@@ -10,7 +11,6 @@
 
 #include "daemon/model/dimensions.hpp"
 #include "daemon/model/gguf.hpp"
-#include "daemon/model/rotary.hpp"
 
 namespace powerinfer {
 
@@ -27,8 +27,8 @@ struct Graph {
   Dimensions dimensions;
   std::vector<pi_op> ops;
   std::vector<std::uint32_t> value_widths{0};
-  std::vector<pi_tensor> tensors{pi_tensor{}};  // they point into the file, and into `rotary`
-  std::unique_ptr<Rotary> rotary;
+  std::vector<pi_tensor> tensors{pi_tensor{}};  // they point into the file, and into `frequencies`
+  std::vector<std::unique_ptr<const std::vector<float>>> frequencies;
   // For each layer, if the file has them.
   std::vector<Margin> margins;
   std::vector<std::span<const float>> profile;
@@ -40,7 +40,8 @@ bool is_known_architecture(std::string_view name);
 std::string known_architectures();
 
 // Checks every tensor's name and shape, and reads no matrix. Throws bad_model or unsupported_model, with a message
-// that expects the file's name before it.
-Graph record_graph(const Gguf& gguf);
+// that expects the file's name before it. `context`, unless it is 0, is the most tokens that a sequence will have,
+// which chooses among LongRoPE's factors.
+Graph record_graph(const Gguf& gguf, std::size_t context = 0);
 
 }  // namespace powerinfer

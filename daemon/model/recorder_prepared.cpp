@@ -10,7 +10,7 @@
 
 namespace powerinfer {
 
-Recorder::Value Recorder::estimate(Value x, const std::string& layer) {
+Recorder::Value Recorder::estimate(Value x, Layer layer) {
   if (const std::string name = layer + prepared::kSigns; has(name)) {
     pi_tensor signs = catalog_.take(name + ".weight", pi_row_data_bytes(PI_SIGNS, width_of(x)), dimensions_.neurons);
     if (static_cast<TensorType>(signs.type) != TensorType::kI8 || width_of(x) % 32 != 0) {
@@ -21,7 +21,7 @@ Recorder::Value Recorder::estimate(Value x, const std::string& layer) {
     return project(x, {add_tensor(signs), take_bias(name, dimensions_.neurons)});
   }
   if (!has(layer + prepared::kBasis)) return {};
-  const std::uint32_t rank = catalog_.rows(layer + prepared::kBasis + ".weight");
+  const std::uint32_t rank = catalog_.rows((layer + prepared::kBasis) + ".weight");
   const Value hidden = project(x, take_linear(layer + prepared::kBasis, width_of(x), rank));
   return project(hidden, take_linear(layer + prepared::kEstimate, rank, dimensions_.neurons));
 }
@@ -30,12 +30,12 @@ pi_id Recorder::take_floors(const std::string& name) {
   return has(name) ? add_tensor(catalog_.take(name + ".weight", dimensions_.neurons, 1)) : 0;
 }
 
-float Recorder::of_this_layer(const char* key) const {
+float Recorder::of_layer(const char* key, Layer layer) const {
   const Metadata::Reals* values = keys_.metadata().reals(key);
-  if (values == nullptr || values->size() != dimensions_.layers || !(std::abs((*values)[networks_]) < 1e30)) {
+  if (values == nullptr || values->size() != dimensions_.layers || !(std::abs((*values)[layer.number]) < 1e30)) {
     fail(ErrorKind::kBadModel, "{} lacks a finite number for each layer; prepare the model again", key);
   }
-  return static_cast<float>((*values)[networks_]);
+  return static_cast<float>((*values)[layer.number]);
 }
 
 void Recorder::take_profile(const std::string& name) {
@@ -49,11 +49,12 @@ void Recorder::take_profile(const std::string& name) {
   graph_.profile.back() = shares;
 }
 
-void Recorder::add_prepared_parts(pi_feed_forward& network, const std::string& layer) {
-  network.score_threshold = of_this_layer(prepared::kThresholdsKey);
+void Recorder::add_prepared_parts(pi_feed_forward& network, Layer layer) {
+  network.score_threshold = of_layer(prepared::kThresholdsKey, layer);
   if (network.gate.weight != 0) network.gate_floors = take_floors(layer + prepared::kGateFloors);
   network.yield_floors = take_floors(layer + prepared::kYieldFloors);
-  graph_.margins.push_back({std::abs(of_this_layer(prepared::kMarginStepsKey)), of_this_layer(prepared::kRecallsKey)});
+  graph_.margins.push_back(
+      {std::abs(of_layer(prepared::kMarginStepsKey, layer)), of_layer(prepared::kRecallsKey, layer)});
   take_profile(layer + prepared::kProfile);
 }
 

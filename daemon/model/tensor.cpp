@@ -2,15 +2,15 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <numeric>
 
+#include "protocol/ascii.hpp"
 #include "protocol/error.hpp"
 
 namespace powerinfer {
 namespace {
 
-constexpr std::array<TypeLayout, 7> kLayouts{{
+constexpr std::array<TypeLayout, 16> kLayouts{{
     {TensorType::kF32, "F32", 1, 4},
     {TensorType::kF16, "F16", 1, 2},
     {TensorType::kBF16, "BF16", 1, 2},
@@ -18,14 +18,21 @@ constexpr std::array<TypeLayout, 7> kLayouts{{
     {TensorType::kQ4_0, "Q4_0", 32, 18},
     {TensorType::kQ4_K, "Q4_K", 256, 144},
     {TensorType::kQ6_K, "Q6_K", 256, 210},
+    {TensorType::kQ5_K, "Q5_K", 256, 176},
+    {TensorType::kQ3_K, "Q3_K", 256, 110},
+    {TensorType::kQ2_K, "Q2_K", 256, 84},
+    {TensorType::kQ4_1, "Q4_1", 32, 20},
+    {TensorType::kQ5_0, "Q5_0", 32, 22},
+    {TensorType::kQ5_1, "Q5_1", 32, 24},
+    {TensorType::kIQ4_NL, "IQ4_NL", 32, 18},
+    {TensorType::kIQ4_XS, "IQ4_XS", 256, 136},
+    {TensorType::kMXFP4, "MXFP4", 32, 17},
 }};
 
-constexpr std::array<std::pair<std::uint32_t, std::string_view>, 25> kOtherTypeNames{{
-    {3, "Q4_1"},   {6, "Q5_0"},     {7, "Q5_1"},    {9, "Q8_1"},     {10, "Q2_K"},  {11, "Q3_K"},   {13, "Q5_K"},
-    {15, "Q8_K"},  {16, "IQ2_XXS"}, {17, "IQ2_XS"}, {18, "IQ3_XXS"}, {19, "IQ1_S"}, {20, "IQ4_NL"}, {21, "IQ3_S"},
-    {22, "IQ2_S"}, {23, "IQ4_XS"},  {24, "I8"},     {25, "I16"},     {26, "I32"},   {27, "I64"},    {28, "F64"},
-    {29, "IQ1_M"}, {34, "TQ1_0"},   {35, "TQ2_0"},  {39, "MXFP4"},
-}};
+constexpr std::pair<std::uint32_t, std::string_view> kOtherTypeNames[] = {
+    {9, "Q8_1"},   {15, "Q8_K"},  {16, "IQ2_XXS"}, {17, "IQ2_XS"}, {18, "IQ3_XXS"}, {19, "IQ1_S"},  {21, "IQ3_S"},
+    {22, "IQ2_S"}, {24, "I8"},    {25, "I16"},     {26, "I32"},    {27, "I64"},     {28, "F64"},    {29, "IQ1_M"},
+    {34, "TQ1_0"}, {35, "TQ2_0"}, {40, "NVFP4"},   {41, "Q1_0"},   {42, "Q2_0"},    {43, "F8_E4M3"}};
 
 const TypeLayout* find_layout(TensorType type) {
   const auto* found = std::find_if(kLayouts.begin(), kLayouts.end(), [&](const auto& l) { return l.type == type; });
@@ -60,9 +67,9 @@ std::string type_name(TensorType type) {
 }
 
 std::optional<TensorType> parse_type(std::string_view name) {
-  const auto same = [](unsigned char typed, unsigned char upper) { return std::toupper(typed) == upper; };
+  const std::string upper = ascii_upper(name);
   for (const TypeLayout& layout : kLayouts) {
-    if (std::equal(name.begin(), name.end(), layout.name.begin(), layout.name.end(), same)) return layout.type;
+    if (layout.name == upper) return layout.type;
   }
   return std::nullopt;
 }

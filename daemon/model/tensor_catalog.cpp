@@ -38,6 +38,24 @@ pi_tensor TensorCatalog::take(const std::string& name, std::uint32_t columns, st
           static_cast<std::uint32_t>(bytes_of(tensor.type, columns)), tensor.data.data()};
 }
 
+pi_tensor TensorCatalog::take_unquantised(const std::string& name, std::uint32_t columns, std::uint32_t rows) {
+  if (const TensorType type = find(name).type; is_quantised(type)) {
+    fail(ErrorKind::kUnsupportedModel, "tensor {} is {}; quantise only the matrices", name, type_name(type));
+  }
+  return take(name, columns, rows);
+}
+
+pi_tensor TensorCatalog::take_stack(const std::string& name, std::uint32_t columns, std::uint32_t rows,
+                                    std::uint32_t experts) {
+  pi_tensor stack = take(name, columns, rows * experts);
+  if (const Tensor& tensor = find(name); tensor.shape.size() < 2 || tensor.shape[1] != rows) {
+    fail(ErrorKind::kBadModel, "tensor {} has not {} rows for each of {} experts; convert or download the model again",
+         name, rows, experts);
+  }
+  stack.expert_rows = rows;
+  return stack;
+}
+
 void TensorCatalog::require_all_taken() const {
   for (const auto& [name, tensor] : tensors_) {
     if (taken_.contains(name)) continue;

@@ -30,8 +30,22 @@ double device_share(const std::array<double, 2>& amounts) {
   return amounts[kDevice] > 0 ? amounts[kDevice] / (amounts[kHost] + amounts[kDevice]) : 0;
 }
 
+// Returns how many of its units a token needs.
+std::array<double, 2> add_network_bytes(const Graph& graph, const Placement& placement, std::size_t index,
+                                        std::span<const float> frequencies, std::array<double, 2>& bytes) {
+  const pi_op& op = graph.ops[index];
+  const auto own = needed_neurons(placement, index, std::vector<float>(units_of(graph, op), 1));
+  const auto needed = is_sparse_network(op) ? needed_neurons(placement, index, frequencies) : own;
+  // Without a predictor, every neuron's first row is read.
+  const pi_feed_forward& network = op.feed_forward;
+  const pi_id first = network.gate.weight != 0 ? network.gate.weight : network.up.weight;
+  const double first_bytes = op.inputs[1] == 0 ? graph.tensors[first].row_bytes : 0;
+  for (const Side side : kSides)
+    bytes[side] += needed[side] * static_cast<double>(unit_bytes(graph, op)) + (own[side] - needed[side]) * first_bytes;
+  return needed;
+}
+
 void describe_layers(const Graph& graph, const Placement& placement, const Popularity& popularity, Explanation& out) {
-  const std::vector<float> always(graph.dimensions.neurons, 1);
   std::array<double, 2> token_bytes{};
   std::array<double, 2> hits{};
   std::array<double, 2> matrix_bytes{};
@@ -41,22 +55,13 @@ void describe_layers(const Graph& graph, const Placement& placement, const Popul
     const Side side = placement.side_of(i);
     if (op.kind == PI_ATTEND) {
       layer.keys_on_device = side == kDevice;
-    } else if (op.kind == PI_FEED_FORWARD) {
-      const auto needed =
-          needed_neurons(placement, i, is_sparse_network(op) ? popularity.of(out.layers.size()) : always);
-      // Without a predictor, every neuron's first row is read.
-      const pi_feed_forward& network = op.feed_forward;
-      const pi_id first = network.gate.weight != 0 ? network.gate.weight : network.up.weight;
-      const double first_bytes = op.inputs[1] == 0 ? graph.tensors[first].row_bytes : 0;
-      const auto own = needed_neurons(placement, i, always);
-      for (const Side each : kSides) {
-        hits[each] += needed[each];
-        token_bytes[each] +=
-            needed[each] * static_cast<double>(neuron_data_bytes(graph, op)) + (own[each] - needed[each]) * first_bytes;
-      }
+    } else if (op.kind == PI_FEED_FORWARD && graph.dimensions.experts != 0) {
+      add_network_bytes(graph, placement, i, {}, token_bytes);
+    } else if (is_network(op)) {
+      const auto needed = add_network_bytes(graph, placement, i, popularity.of(out.layers.size()), token_bytes);
+      for (const Side each : kSides) hits[each] += needed[each];
       layer.attention_share = device_share(std::exchange(matrix_bytes, {}));
-      layer.hot_neurons =
-          side == kDevice ? graph.dimensions.neurons : static_cast<std::uint32_t>(placement.hot[i].size());
+      layer.hot_neurons = static_cast<std::uint32_t>(hot_neurons(graph, placement, i));
       layer.hit_share = device_share(needed);
       out.hot_neurons += layer.hot_neurons;
       out.layers.push_back(layer);

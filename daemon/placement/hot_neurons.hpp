@@ -6,7 +6,7 @@
 
 namespace powerinfer {
 
-// A layer's neurons, from the most popular down.
+// A layer's neurons, from the most popular down. In this file, an expert is one large neuron.
 class Ranking {
  public:
   explicit Ranking(std::span<const float> frequencies);

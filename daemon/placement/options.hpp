@@ -19,6 +19,7 @@ struct PlacementOptions {
   // The placement is reviewed often while the traffic is new, and then once in so many tokens.
   std::size_t review_tokens = 1024;
   std::uint64_t most_device_bytes = UINT64_MAX;  // that it is ever offered
+  bool quantized_cache = false;                  // keys and values in Q8_0
 };
 
 }  // namespace powerinfer

@@ -20,30 +20,21 @@ double cold_bytes(const Graph& graph, const Placement& placement, const Activati
   for (std::size_t i = 0; i < graph.ops.size(); ++i) {
     if (!is_sparse_network(graph.ops[i])) continue;
     const auto counts =
-        std::span(activations.counts).subspan(graph.ops[i].feed_forward.first_counter, graph.dimensions.neurons);
+        std::span(activations.counts).subspan(graph.ops[i].feed_forward.first_counter, graph.dimensions.units());
     const std::uint64_t tokens = activations.tokens[layer++];
     if (placement.side_of(i) == kDevice || tokens == 0) continue;
     std::uint64_t cold = std::accumulate(counts.begin(), counts.end(), std::uint64_t{0});
     for (const std::uint32_t neuron : placement.hot[i]) cold -= counts[neuron];
-    bytes += static_cast<double>(cold * neuron_data_bytes(graph, graph.ops[i])) / static_cast<double>(tokens);
+    bytes += static_cast<double>(cold * unit_bytes(graph, graph.ops[i])) / static_cast<double>(tokens);
   }
   return bytes;
-}
-
-std::uint64_t hot_neurons(const Graph& graph, const Placement& placement) {
-  std::uint64_t count = 0;
-  for (std::size_t i = 0; i < placement.hot.size(); ++i) {
-    if (graph.ops[i].kind != PI_FEED_FORWARD) continue;
-    count += placement.side_of(i) == kDevice ? graph.dimensions.neurons : placement.hot[i].size();
-  }
-  return count;
 }
 
 // Whether it matters which neurons are popular.
 bool chooses_neurons(const Graph& graph, const PlacementOptions& options, const Placement& placement) {
   const std::uint64_t hot = hot_neurons(graph, placement);
   return options.strategy == Strategy::kBenefit && std::ranges::any_of(graph.ops, is_sparse_network) && hot != 0 &&
-         hot != std::uint64_t{graph.dimensions.layers} * graph.dimensions.neurons;
+         hot != all_neurons(graph.dimensions);
 }
 
 }  // namespace

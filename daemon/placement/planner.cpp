@@ -47,12 +47,34 @@ DeviceTraits DeviceTraits::typical(std::uint64_t budget) {
   return {grain, grain / 4};
 }
 
-std::uint64_t neuron_data_bytes(const Graph& graph, const pi_op& network) {
+std::uint32_t units_of(const Graph& graph, const pi_op& network) {
+  const pi_feed_forward& parts = network.feed_forward;
+  return network.kind == PI_EXPERTS ? parts.routing.experts : graph.tensors[parts.up.weight].rows;
+}
+
+std::uint64_t unit_bytes(const Graph& graph, const pi_op& network) {
   std::uint64_t bytes = 0;
   for (const pi_linear linear : {network.feed_forward.gate, network.feed_forward.up, network.feed_forward.down}) {
     bytes += std::uint64_t{graph.tensors[linear.weight].rows} * graph.tensors[linear.weight].row_bytes;
   }
-  return std::max<std::uint64_t>(bytes / graph.dimensions.neurons, 1);
+  return std::max<std::uint64_t>(bytes / units_of(graph, network), 1);
+}
+
+std::uint64_t all_neurons(const Dimensions& dimensions) {
+  return std::uint64_t{dimensions.layers} * std::max(dimensions.experts, 1U) * dimensions.neurons;
+}
+
+std::uint64_t hot_neurons(const Graph& graph, const Placement& placement, std::size_t op) {
+  const Dimensions& dimensions = graph.dimensions;
+  if (graph.ops[op].kind != (dimensions.experts != 0 ? PI_EXPERTS : PI_FEED_FORWARD)) return 0;
+  const std::uint64_t units = placement.side_of(op) == kDevice ? dimensions.units() : placement.hot[op].size();
+  return dimensions.experts != 0 ? units * dimensions.neurons : units;
+}
+
+std::uint64_t hot_neurons(const Graph& graph, const Placement& placement) {
+  std::uint64_t count = 0;
+  for (std::size_t op = 0; op < placement.hot.size(); ++op) count += hot_neurons(graph, placement, op);
+  return count;
 }
 
 Planner::Planner(const Graph& graph, const PlacementOptions& options, DeviceTraits traits)
@@ -109,6 +131,18 @@ std::uint64_t Planner::add_layers(Placement& placement, std::uint64_t room) cons
   return room;
 }
 
+// Other engines keep all of a mixture's attention on the device, and the experts of as many layers as fit.
+std::uint64_t Planner::add_expert_layers(Placement& placement, std::uint64_t room) const {
+  room = add_always_read(placement, room);
+  for (std::size_t i = graph_.ops.size(); i-- > 0;) {
+    if (graph_.ops[i].kind != PI_EXPERTS) continue;
+    const std::uint64_t bytes = bytes_for(graph_.ops[i], placement.pages);
+    placement.on_device[i] = bytes <= room;
+    if (bytes <= room) room -= bytes;
+  }
+  return room;
+}
+
 // Every token reads each of these bytes, so any would do. Taking them from the end makes the fewest handovers.
 std::uint64_t Planner::add_always_read(Placement& placement, std::uint64_t room) const {
   bool adjoins_device = false;
@@ -121,7 +155,7 @@ std::uint64_t Planner::add_always_read(Placement& placement, std::uint64_t room)
     if (adjoins_device) {
       room -= bytes;
     } else if (op.kind == PI_FEED_FORWARD && room > traits_.handover_bytes) {
-      const std::uint64_t neurons = graph_.dimensions.neurons;
+      const std::uint64_t neurons = units_of(graph_, op);
       const std::uint32_t grain = split_grain(graph_, op.feed_forward);
       const std::uint64_t count = std::min(room * neurons / bytes, neurons - 1) / grain * grain;
       placement.hot[i].resize(count);
@@ -141,7 +175,9 @@ void Planner::add_neurons(Placement& placement, std::uint64_t room, std::span<co
     if (is_sparse_network(op)) {
       std::uint64_t bytes = 0;
       for (const pi_linear linear : {op.feed_forward.gate, op.feed_forward.up, op.feed_forward.down}) {
-        if (linear.weight != 0) bytes += pi_row_allowance(&graph_.tensors[linear.weight], 1);
+        const pi_tensor* matrix = &graph_.tensors[linear.weight];
+        if (linear.weight != 0)
+          bytes += op.kind == PI_EXPERTS ? pi_expert_allowance(matrix) : pi_row_allowance(matrix, 1);
       }
       offers.push_back({&rankings[offers.size()], bytes, latest_on_device});
       networks.push_back(i);
@@ -164,7 +200,7 @@ Placement Planner::plan_part(std::uint64_t budget, std::span<const Ranking> rank
     Placement placement = start;
     std::uint64_t unused = 0;
     if (options_.strategy == Strategy::kLayers) {
-      unused = add_layers(placement, room);
+      unused = graph_.dimensions.experts != 0 ? add_expert_layers(placement, room) : add_layers(placement, room);
     } else {
       add_neurons(placement, add_always_read(placement, room), rankings);
     }

@@ -49,6 +49,7 @@ class Planner {
   // Each returns the room that is left.
   std::uint64_t add_layers(Placement& placement, std::uint64_t room) const;
   std::uint64_t add_always_read(Placement& placement, std::uint64_t room) const;
+  std::uint64_t add_expert_layers(Placement& placement, std::uint64_t room) const;
   void add_neurons(Placement& placement, std::uint64_t room, std::span<const Ranking> rankings) const;
 
   const Graph& graph_;
@@ -57,11 +58,13 @@ class Planner {
   Footprint whole_;
 };
 
-// Whether this is a network whose neurons a predictor selects.
-inline bool is_sparse_network(const pi_op& op) {
-  return op.kind == PI_FEED_FORWARD && op.feed_forward.neuron_major != 0;
-}
-// What a token reads of one neuron of a network.
-std::uint64_t neuron_data_bytes(const Graph& graph, const pi_op& network);
+// A network's experts, or else its neurons.
+std::uint32_t units_of(const Graph& graph, const pi_op& network);
+// What a token reads of one of those.
+std::uint64_t unit_bytes(const Graph& graph, const pi_op& network);
+// These count a mixture's experts by their neurons, and leave out shared experts.
+std::uint64_t all_neurons(const Dimensions& dimensions);
+std::uint64_t hot_neurons(const Graph& graph, const Placement& placement, std::size_t op);
+std::uint64_t hot_neurons(const Graph& graph, const Placement& placement);
 
 }  // namespace powerinfer

@@ -23,10 +23,12 @@ Popularity::Popularity(const Dimensions& dimensions, const Profile& profile) {
     total = std::accumulate(counts.begin(), counts.end(), total);
     known += counts.size();
   }
-  const double mean = tokens > 0 ? total / tokens / static_cast<double>(known) : kUsualFrequency;
+  const double usual =
+      dimensions.experts != 0 ? static_cast<double>(dimensions.chosen_experts) / dimensions.experts : kUsualFrequency;
+  const double mean = tokens > 0 ? total / tokens / static_cast<double>(known) : usual;
   for (std::size_t i = 0; i < dimensions.layers; ++i) {
     if (tokens == 0 || i >= profile.counts.size() || profile.counts[i].empty()) {
-      layers_.push_back({std::vector(dimensions.neurons, static_cast<float>(mean)), 1});
+      layers_.push_back({std::vector(dimensions.units(), static_cast<float>(mean)), 1});
       continue;
     }
     layers_.push_back({profile.counts[i], kProfileTokens});

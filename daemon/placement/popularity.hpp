@@ -8,7 +8,8 @@
 
 namespace powerinfer {
 
-// For what share of tokens each neuron fires: first by the profile, and then more and more by the traffic.
+// For what share of tokens each neuron fires or each expert is chosen: first by the profile, and then more and more by
+// the traffic.
 class Popularity {
  public:
   // In a layer that the profile lacks, every neuron starts out alike.

@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <limits>
-#include <utility>
 
 #include "daemon/model/torch_file.hpp"
 #include "daemon/store/mapped_file.hpp"
@@ -125,6 +124,7 @@ class ProfileFaults {
 }  // namespace
 
 Profile find_profile(const InputPath& model, const Graph& graph) {
+  if (graph.dimensions.experts != 0) return {};
   if (graph.profile.empty()) return read_profile(model, graph.dimensions);
   Profile profile;
   for (const std::span<const float> shares : graph.profile) profile.counts.emplace_back(shares.begin(), shares.end());

@@ -1,1 +1,1 @@
-powerinfer_library(prepare PUBLIC store PRIVATE text CURL::libcurl platform_crypto Threads::Threads)
+powerinfer_library(prepare FOLDERS families PUBLIC store caches PRIVATE text CURL::libcurl platform_crypto Threads::Threads)

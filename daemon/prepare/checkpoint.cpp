@@ -14,42 +14,29 @@ namespace {
 
 constexpr const char* kHeadTensor = "lm_head.weight";
 
-// A model that was saved without its head lacks the prefix. Masks and frequencies follow from the config.
-CheckpointTensors weights_by_short_name(const CheckpointTensors& tensors) {
+// A model that was saved without its head lacks the prefix, and one with vision has two, in either order.
+std::string_view short_name(std::string_view name) {
+  for (const std::string_view prefix : {"transformer.", "language_model.", "model.", "language_model."}) {
+    if (name.starts_with(prefix)) name.remove_prefix(prefix.size());
+  }
+  return name;
+}
+
+// Masks and frequencies follow from the config.
+CheckpointTensors weights_by_short_name(const CheckpointTensors& tensors, const Blueprint& blueprint) {
   CheckpointTensors weights;
   for (const auto& [name, tensor] : tensors) {
     if (name.ends_with("rotary_emb.inv_freq") || name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias")) {
       continue;
     }
-    const bool prefixed = name.starts_with("model.") || name.starts_with("transformer.");
-    if (!weights.emplace(prefixed ? name.substr(name.find('.') + 1) : name, tensor).second) {
+    const std::string_view key = short_name(name);
+    if (std::ranges::any_of(blueprint.left_out, [&](const std::string& start) { return key.starts_with(start); }))
+      continue;
+    if (!weights.emplace(key, tensor).second) {
       fail(ErrorKind::kBadModel, "the checkpoint has {} under two names; export it again", name);
     }
   }
   return weights;
-}
-
-std::string shape_text(const std::vector<std::uint64_t>& shape) { return Json::array_of(shape).dump(); }
-
-SourceTensor take_tensor(CheckpointTensors& weights, const TensorRule& rule) {
-  const auto entry = weights.extract(rule.source);
-  if (entry.empty()) {
-    fail(ErrorKind::kBadModel,
-         "the checkpoint lacks the tensor {}; check that its weights and config.json belong together", rule.source);
-  }
-  const CheckpointTensor& tensor = entry.mapped();
-  if (!tensor.type) {
-    fail(ErrorKind::kUnsupportedModel, "tensor {} has the type {:.20}; use a checkpoint in F32, F16 or BF16",
-         rule.source, tensor.dtype);
-  }
-  std::vector<std::uint64_t> expected = rule.shape;
-  if (!rule.transposed) std::ranges::reverse(expected);
-  if (tensor.shape != expected) {
-    fail(ErrorKind::kBadModel,
-         "tensor {} has the shape {}, but config.json implies {}; check that they belong together", rule.source,
-         shape_text(tensor.shape), shape_text(expected));
-  }
-  return {{rule.target, *tensor.type, rule.shape, tensor.data}, rule.row_order, rule.transposed};
 }
 
 bool same_weights(const SourceModel& model, const Tensor& a, const Tensor& b, const JobControl& control) {
@@ -67,18 +54,20 @@ bool same_weights(const SourceModel& model, const Tensor& a, const Tensor& b, co
 void bind_tensors(const Blueprint& blueprint, CheckpointTensors weights, SourceModel& model,
                   const JobControl& control) {
   const TensorRule& embedding = blueprint.rules.front();
-  if (blueprint.tied && weights.contains(kHeadTensor)) weights.try_emplace(embedding.source, weights.at(kHeadTensor));
-  for (const TensorRule& rule : blueprint.rules) model.tensors.push_back(take_tensor(weights, rule));
-  if (!blueprint.tied || weights.contains(kHeadTensor)) {
-    SourceTensor output = take_tensor(weights, {kHeadTensor, "output.weight", embedding.shape});
+  const bool has_head = weights.contains(kHeadTensor);
+  if (blueprint.tied && has_head) weights.try_emplace(embedding.source, weights.at(kHeadTensor));
+  TensorBinder binder(std::move(weights));
+  for (const TensorRule& rule : blueprint.rules) model.tensors.push_back(binder.bind(rule));
+  if (!blueprint.tied || has_head) {
+    SourceTensor output = binder.bind({kHeadTensor, "output.weight", embedding.shape});
     if (!blueprint.tied || !same_weights(model, output, model.tensors.front(), control)) {
       model.tensors.push_back(std::move(output));
     }
   }
-  if (!weights.empty()) {
+  if (const std::string name = binder.leftover(); !name.empty()) {
     fail(ErrorKind::kUnsupportedModel,
          "the checkpoint has the tensor {}, which a {} with this config.json has no use for; choose another model",
-         weights.begin()->first, blueprint.architecture);
+         name, blueprint.architecture);
   }
 }
 
@@ -102,11 +91,10 @@ Blueprint read_blueprint(const InputPath& folder) {
 SourceModel open_checkpoint(const InputPath& folder, const std::string& name, const JobControl& control) {
   const Blueprint blueprint = read_blueprint(folder);
   SourceModel model{blueprint.metadata};
-  bind_tensors(blueprint, weights_by_short_name(map_checkpoint(folder, model)), model, control);
-  if (!blueprint.rope_divisors.empty()) {
-    const std::vector<float>& divisors = model.derived.emplace_back(blueprint.rope_divisors);
-    model.tensors.push_back(
-        {{"rope_freqs.weight", TensorType::kF32, {divisors.size()}, std::as_bytes(std::span(divisors))}});
+  bind_tensors(blueprint, weights_by_short_name(map_checkpoint(folder, model), blueprint), model, control);
+  for (const auto& [target, values] : blueprint.vectors) {
+    const std::span<const float> kept = model.derived.emplace_back(values);
+    model.tensors.push_back({{target, TensorType::kF32, {kept.size()}, std::as_bytes(kept)}});
   }
   model.metadata.set_string("general.name", name);
   add_vocabulary(folder, blueprint.vocabulary, model.metadata);

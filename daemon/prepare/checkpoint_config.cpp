@@ -1,10 +1,27 @@
 #include "daemon/prepare/checkpoint_config.hpp"
 
+#include <algorithm>
 #include <limits>
 
 #include "protocol/error.hpp"
 
 namespace powerinfer {
+namespace {
+
+bool is_real_from_zero(const Json& value) {
+  return value.is_number() && value.as_number() >= 0 && value.as_number() <= std::numeric_limits<float>::max();
+}
+
+}  // namespace
+
+CheckpointConfig CheckpointConfig::with_defaults(std::string_view defaults) const {
+  Json merged = json_.is_null() ? Json::Object{} : json_;
+  const Json parsed = Json::parse(defaults);
+  for (const auto& [key, value] : parsed.as_object()) {
+    if (merged.find(key) == nullptr) merged.set(key, value);
+  }
+  return CheckpointConfig(std::move(merged), prefix_);
+}
 
 std::string_view CheckpointConfig::spelling(std::initializer_list<std::string_view> keys) const {
   for (const std::string_view key : keys) {
@@ -26,9 +43,7 @@ std::uint32_t CheckpointConfig::count(std::string_view key, std::optional<std::u
 double CheckpointConfig::real(std::string_view key, std::optional<double> fallback) const {
   if (!has(key) && fallback) return *fallback;
   const Json& value = json_[key];
-  if (!value.is_number() || value.as_number() < 0 || value.as_number() > std::numeric_limits<float>::max()) {
-    reject(key, "a number from 0 up");
-  }
+  if (!is_real_from_zero(value)) reject(key, "a number from 0 up");
   return value.as_number();
 }
 
@@ -36,6 +51,16 @@ double CheckpointConfig::positive(std::string_view key, std::optional<double> fa
   const double value = real(key, fallback);
   if (value < std::numeric_limits<float>::min()) reject(key, "a number above 0");
   return value;
+}
+
+std::vector<double> CheckpointConfig::reals(std::string_view key, std::size_t count) const {
+  const Json& list = json_[key];
+  if (!list.is_array() || list.as_array().size() != count || !std::ranges::all_of(list.as_array(), is_real_from_zero)) {
+    reject(key, fmt::format("a list of {} numbers from 0 up", count));
+  }
+  std::vector<double> values(count);
+  std::ranges::transform(list.as_array(), values.begin(), &Json::as_number);
+  return values;
 }
 
 bool CheckpointConfig::flag(std::string_view key, bool fallback) const {

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "protocol/json.hpp"
 
@@ -18,7 +19,8 @@ class CheckpointConfig {
 
   const Json& operator[](std::string_view key) const { return json_[key]; }
   bool has(std::string_view key) const { return !json_[key].is_null(); }
-  bool is_set_to_null(std::string_view key) const { return json_.find(key) != nullptr && !has(key); }
+  // Adds the members of a JSON object that are missing. One that is set to null stays so.
+  CheckpointConfig with_defaults(std::string_view defaults) const;
   // The first of these spellings that is there, or else the first.
   std::string_view spelling(std::initializer_list<std::string_view> keys) const;
 
@@ -27,6 +29,8 @@ class CheckpointConfig {
   // Not negative.
   double real(std::string_view key, std::optional<double> fallback = std::nullopt) const;
   double positive(std::string_view key, std::optional<double> fallback = std::nullopt) const;
+  // So many, none of them negative.
+  std::vector<double> reals(std::string_view key, std::size_t count) const;
   bool flag(std::string_view key, bool fallback) const;
   std::string text(std::string_view key, std::string_view fallback) const;
   // Empty if absent.

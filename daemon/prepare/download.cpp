@@ -6,6 +6,7 @@
 #include <set>
 
 #include "daemon/prepare/job_steps.hpp"
+#include "daemon/store/mapped_file.hpp"
 #include "daemon/store/output_file.hpp"
 #include "platform/crypto/crypto.hpp"
 #include "protocol/error.hpp"
@@ -164,6 +165,23 @@ void Downloads::keep_only(const std::vector<WantedFile>& files) {
   }
 }
 
+// The copy is then checked like the bytes of an earlier download.
+void Downloads::take_from_cache(const WantedFile& file) const {
+  if (!cache_) return;
+  const InputPath path = *cache_ / fs::path(file.remote.path).filename();
+  if (!path.is_file() || !path.open()) return;
+  const MappedFile cached(path);
+  if (cached.bytes().size() != file.remote.size) return;
+  OutputFile copy(folder_ / file.local);
+  StageMeter meter(control_, "reading the Hugging Face cache", file.remote.size);
+  for (auto rest = cached.bytes(); !rest.empty();) {
+    const auto piece = rest.first(std::min<std::size_t>(rest.size(), kInspectedBytes));
+    copy.append(piece);
+    meter.advance(piece.size());
+    rest = rest.subspan(piece.size());
+  }
+}
+
 void Downloads::fetch(const std::vector<WantedFile>& files, const std::string& stage) {
   std::uint64_t total = 0;
   for (const WantedFile& file : files) {
@@ -182,6 +200,7 @@ void Downloads::fetch(const std::vector<WantedFile>& files, const std::string& s
       make_folders(path.parent_path());
       platform::remove_file(path);
       const OutputFile marker(marker_of(file));
+      take_from_cache(file);
     }
     FileDownload download(hub_, file, path);
     download.read_earlier_bytes(control_);

@@ -23,8 +23,10 @@ struct WantedFile {
 // that bytes of one revision are never continued with another's.
 class Downloads {
  public:
-  Downloads(HubRepository& hub, std::filesystem::path folder, const JobControl& control)
-      : hub_(hub), folder_(std::move(folder)), control_(control) {}
+  // A file that the folder `cache` has is taken from there, if its checksum agrees.
+  Downloads(HubRepository& hub, std::filesystem::path folder, const JobControl& control,
+            std::optional<InputPath> cache = std::nullopt)
+      : hub_(hub), folder_(std::move(folder)), control_(control), cache_(std::move(cache)) {}
 
   bool has_begun(const WantedFile& file) const;
   std::uint64_t missing_bytes(const std::vector<WantedFile>& files) const;
@@ -35,10 +37,12 @@ class Downloads {
 
  private:
   std::filesystem::path marker_of(const WantedFile& file) const;
+  void take_from_cache(const WantedFile& file) const;
 
   HubRepository& hub_;
   std::filesystem::path folder_;
   const JobControl& control_;
+  std::optional<InputPath> cache_;
 };
 
 }  // namespace powerinfer

@@ -10,21 +10,30 @@
 namespace powerinfer {
 namespace {
 
+// These are small, and a router's least error may choose another expert.
+bool stays_exact(const Tensor& tensor) {
+  return tensor.shape.size() == 1 || tensor.name.ends_with(".bias") || tensor.name == "position_embd.weight" ||
+         tensor.name.find(".ffn_gate_inp") != std::string::npos;
+}
+
 std::vector<TensorInfo> suit_types(const SourceModel& model, TensorType wanted, const JobControl& control) {
   const bool tied = std::ranges::count(model.tensors, "output.weight", &Tensor::name) == 0;
-  const bool four_bits = wanted == TensorType::kQ4_0 || wanted == TensorType::kQ4_K;
+  const bool few_bits = bytes_of(wanted, 256) < bytes_of(TensorType::kQ6_K, 256);
   const bool is_gpt2 = model.metadata.string("general.architecture") == "gpt2";
   std::vector<TensorInfo> infos;
   std::map<TensorType, std::vector<const Tensor*>> misfits;
   for (const Tensor& tensor : model.tensors) {
     const bool is_output = tensor.name == (tied ? "token_embd.weight" : "output.weight");
     TensorType type = fitting_type(tensor, wanted);
-    if (tensor.shape.size() == 1 || tensor.name == "position_embd.weight") {
+    if (stays_exact(tensor)) {
       type = TensorType::kF32;
+    } else if (tensor.type == TensorType::kMXFP4 && tensor.shape.size() == 3) {
+      // gpt-oss's experts were trained in it, so another type could only be larger or worse.
+      type = tensor.type;
     } else if (is_output && is_gpt2 && is_quantised(wanted) && !is_quantised(tensor.type)) {
       // A quantised matrix has its input rounded to 8 bits, and a few channels of gpt2's last one dwarf the rest.
       type = TensorType::kF16;
-    } else if (is_output && four_bits) {
+    } else if (is_output && few_bits) {
       // Its errors go straight into the logits.
       type = tensor.type == wanted ? wanted : fitting_type(tensor, TensorType::kQ6_K);
     } else if (type != wanted) {
@@ -54,18 +63,20 @@ void warn_of_other_programs(const SourceModel& model, const std::vector<TensorIn
 
 // The value of `general.file_type`.
 std::uint32_t file_type_number(TensorType type) {
-  switch (type) {
-    case TensorType::kQ8_0:
-      return 7;
-    case TensorType::kQ4_K:
-      return 14;
-    case TensorType::kQ6_K:
-      return 18;
-    case TensorType::kBF16:
-      return 32;
-    default:
-      return static_cast<std::uint32_t>(type);
-  }
+  using enum TensorType;
+  // Of a type's mixtures, the one with the fewest other types.
+  static const std::map<TensorType, std::uint32_t> kNumbers{
+      {kF32, 0},   {kF16, 1},   {kQ4_0, 2},  {kQ4_1, 3},  {kQ8_0, 7},    {kQ5_0, 8},    {kQ5_1, 9},  {kQ2_K, 10},
+      {kQ3_K, 11}, {kQ4_K, 14}, {kQ5_K, 16}, {kQ6_K, 18}, {kIQ4_NL, 25}, {kIQ4_XS, 30}, {kBF16, 32}, {kMXFP4, 38}};
+  return kNumbers.at(type);
+}
+
+// The type with blocks of 32 that is nearest in bits, and has no fewer.
+TensorType with_short_blocks(TensorType type) {
+  using enum TensorType;
+  if (type == kQ2_K || type == kQ3_K || type == kQ4_K) return kQ4_0;
+  if (type == kIQ4_XS) return kIQ4_NL;
+  return type == kQ5_K ? kQ5_0 : kQ8_0;
 }
 
 std::vector<TensorInfo> plan_encoding(SourceModel& model, TensorType type, const JobControl& control) {
@@ -102,7 +113,7 @@ void write_tensors(const SourceModel& model, std::span<const TensorInfo> infos, 
 TensorType fitting_type(const Tensor& tensor, TensorType wanted) {
   const auto fits = [&](TensorType type) { return tensor.columns() % layout_of(type).block_values == 0; };
   if (fits(wanted)) return wanted;
-  const TensorType simpler = wanted == TensorType::kQ4_K ? TensorType::kQ4_0 : TensorType::kQ8_0;
+  const TensorType simpler = with_short_blocks(wanted);
   return fits(simpler) ? simpler : fits(tensor.type) ? tensor.type : TensorType::kF16;
 }
 

@@ -51,8 +51,11 @@ class RowEncoder {
   void encode_rows(std::uint64_t first, std::uint64_t count, std::span<std::byte> encoded) const {
     const std::size_t row_bytes = encoded.size() / count;
     std::vector<float> values(columns_);
+    std::vector<std::byte> made(source_.make_row ? bytes_of(source_.type, columns_) : 0);
     for (std::uint64_t i = 0; i < count; ++i) {
-      const auto from = stored((source_.row_order ? source_.row_order(first + i) : first + i) * columns_, columns_);
+      const std::uint64_t row = source_.row_order ? source_.row_order(first + i) : first + i;
+      if (source_.make_row) source_.make_row(row, made);
+      const std::span<const std::byte> from = source_.make_row ? made : stored(row * columns_, columns_);
       const auto to = encoded.subspan(i * row_bytes, row_bytes);
       if (source_.type != TensorType::kI8) decode_row(source_.type, from, values);
       if (source_.type == type_) {

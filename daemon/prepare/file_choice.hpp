@@ -3,12 +3,9 @@
 #include <string>
 #include <vector>
 
-#include "daemon/prepare/hub.hpp"
+#include "caches/repository_files.hpp"
 
 namespace powerinfer {
-
-// A GGUF file of a repository, or all the parts of a split one in order.
-using GgufOffer = std::vector<HubFile>;
 
 // The GGUF models that `which` could mean, the best first; more than one only if `which` is empty and they are one
 // model in several types. Empty if the repository's checkpoint is to be converted instead. Throws if neither will do.

@@ -6,6 +6,7 @@
 // The two 16-bit floating-point formats. Narrowing rounds to the nearest value, and ties to the even one.
 namespace powerinfer {
 
+constexpr float kF16Largest = 65504.0F;
 // The smallest magnitudes that would round to infinity.
 constexpr float kF16Overflow = 65520.0F;
 constexpr float kBf16Overflow = std::bit_cast<float>(0x7F7F8000U);

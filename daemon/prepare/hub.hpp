@@ -4,16 +4,11 @@
 #include <string>
 #include <vector>
 
+#include "caches/repository_files.hpp"
 #include "daemon/prepare/http.hpp"
 #include "daemon/prepare/pull.hpp"
 
 namespace powerinfer {
-
-struct HubFile {
-  std::string path;
-  std::uint64_t size = 0;
-  std::string digest;  // in hex: SHA-256 for a large file, else git's SHA-1; empty if the hub gave neither
-};
 
 // One repository of a Hugging Face hub, at the revision that was current when it was listed.
 class HubRepository {

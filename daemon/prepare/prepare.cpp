@@ -5,8 +5,8 @@
 #include "daemon/prepare/job_steps.hpp"
 #include "daemon/store/output_file.hpp"
 #include "daemon/store/profile_folder.hpp"
-#include "daemon/store/split_files.hpp"
 #include "protocol/error.hpp"
+#include "protocol/split_name.hpp"
 
 namespace powerinfer {
 

@@ -60,13 +60,44 @@ std::optional<StoredModel> find_present(const ModelStore& store, const std::stri
   return present;
 }
 
+// Nothing if the hub has to be asked.
+std::optional<SourceModel> open_cached(const InputPath& cached, const HubName& name, const JobControl& control) {
+  const bool is_checkpoint = cached.is_folder();
+  if (is_checkpoint && !name.which.empty() && !parse_type(name.which)) return std::nullopt;
+  try {
+    SourceModel model = is_checkpoint ? open_checkpoint(cached, name.repository, control) : open_gguf_source(cached);
+    require_known_architecture(model.metadata.string("general.architecture").value_or(""), cached.string());
+    return model;
+  } catch (const Error& error) {
+    // The hub has nothing better, unless it may choose another type.
+    const bool is_hopeless = error.kind() == ErrorKind::kUnsupportedModel && (is_checkpoint || !name.which.empty());
+    if (is_hopeless || error.kind() == ErrorKind::kCancelled) throw;
+    const std::string_view cause = error.what();
+    send_warning(control, fmt::format("the hub was asked, since the Hugging Face cache has no usable copy: {}",
+                                      cause.substr(0, cause.rfind(';'))));
+    return std::nullopt;
+  }
+}
+
+StoredModel left_in_cache(const PullRequest& request, const JobControl& control) {
+  send_warning(control,
+               fmt::format("{} is used where it lies, at {}{}; `pi pull --ignore-cache` puts a copy in the store",
+                           request.model, request.cached->string(),
+                           request.cached->passed() ? ", which the daemon sees only when your pi opens it" : ""));
+  return {request.model, request.cached->name()};
+}
+
+std::optional<InputPath> folder_holding(const std::optional<InputPath>& cached) {
+  return !cached || cached->is_folder() ? cached : InputPath(cached->name().parent_path(), cached->passed());
+}
+
 class Pull {
  public:
-  Pull(HubRepository& hub, ModelDraft& draft, const JobControl& control)
+  Pull(HubRepository& hub, ModelDraft& draft, const JobControl& control, std::optional<InputPath> cache)
       : hub_(hub),
         draft_(draft),
         control_(control),
-        downloads_(hub, draft.downloads(), control),
+        downloads_(hub, draft.downloads(), control, std::move(cache)),
         files_(hub.list_files()) {}
 
   void run(const std::string& which) {
@@ -160,7 +191,7 @@ class Pull {
     Metadata trial;
     add_vocabulary(folder, blueprint.vocabulary, trial);
 
-    fetch_all(wanted, bytes_of(type, blueprint.parameters()), "downloading the weights");
+    fetch_all(wanted, blueprint.bytes_in(type), "downloading the weights");
     encode_model(open_checkpoint(folder, hub_.name(), control_), type, draft_, control_);
   }
 
@@ -200,12 +231,20 @@ bool is_repository_name(std::string_view name) {
 StoredModel pull_model(ModelStore& store, const PullRequest& request, const JobControl& control) {
   const HubName name = parse_hub_name(request.model);
   if (auto present = find_present(store, request.model, control)) return *present;
+  std::optional<SourceModel> cached = request.cached ? open_cached(*request.cached, name, control) : std::nullopt;
+  if (cached && !request.cached->is_folder()) return left_in_cache(request, control);
   HubRepository hub(name.repository, request, control);
   const auto draft = wait_for_draft(store, request.model, control);
   if (auto present = find_present(store, request.model, control)) return *present;
+  if (cached) {
+    encode_model(std::move(*cached), parse_type(name.which).value_or(kDefaultWeightType), *draft, control);
+    send_warning(control, fmt::format("{} was converted from {}, without asking the hub", request.model,
+                                      request.cached->string()));
+    return draft->publish();
+  }
   if (control.progress) control.progress({"listing the repository"});
   try {
-    Pull(hub, *draft, control).run(name.which);
+    Pull(hub, *draft, control, folder_holding(request.cached)).run(name.which);
   } catch (const Error& error) {
     // Pulling again would not make these files any better.
     if (error.kind() == ErrorKind::kBadModel || error.kind() == ErrorKind::kUnsupportedModel)

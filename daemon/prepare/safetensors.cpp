@@ -31,7 +31,8 @@ CheckpointTensor read_checkpoint_entry(const std::string& name, const Json& entr
     values *= static_cast<double>(tensor.shape.emplace_back(size.as_integer()));
   }
   if (tensor.dtype == "F32" || tensor.dtype == "F16" || tensor.dtype == "BF16") tensor.type = parse_type(tensor.dtype);
-  if (tensor.type && values * bytes_of(*tensor.type, 1) != static_cast<double>(tensor.data.size())) {
+  const std::size_t value_bytes = tensor.type ? bytes_of(*tensor.type, 1) : tensor.dtype == "U8" ? 1 : 0;
+  if (value_bytes != 0 && values * static_cast<double>(value_bytes) != static_cast<double>(tensor.data.size())) {
     fail(ErrorKind::kBadModel, "the shape of tensor {} does not match its {} bytes", name, tensor.data.size());
   }
   return tensor;

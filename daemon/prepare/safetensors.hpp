@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -10,15 +9,12 @@
 #include <string_view>
 #include <vector>
 
+#include "caches/repository_files.hpp"
 #include "daemon/prepare/source_model.hpp"
 #include "protocol/json.hpp"
 
 namespace powerinfer {
 
-// The files that say where a checkpoint's weights are, the best first. An index names shards.
-constexpr std::array<std::string_view, 4> kWeightsFiles{"model.safetensors", "model.safetensors.index.json",
-                                                        "pytorch_model.bin", "pytorch_model.bin.index.json"};
-inline bool is_shard_index(std::string_view name) { return name.ends_with(".json"); }
 // For config.json, the index of shards and a safetensors header.
 constexpr std::uint64_t kMaxCheckpointJsonBytes = 16 << 20;
 

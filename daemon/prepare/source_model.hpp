@@ -14,11 +14,14 @@ namespace powerinfer {
 
 // Which row of the source becomes this row of the result. A vector's rows are its single values.
 using RowOrder = std::function<std::uint64_t(std::uint64_t row)>;
+// Writes the bytes of one row. Several threads call it at once.
+using RowMaker = std::function<void(std::uint64_t row, std::span<std::byte> bytes)>;
 
 // A tensor to be written. Its name and shape are the result's; its type and data are the source's.
 struct SourceTensor : Tensor {
   RowOrder row_order;       // empty if the order stays
   bool transposed = false;  // never with a row order
+  RowMaker make_row;        // in place of `data` and the two above, for rows that the source has in pieces
 };
 
 // A model that has been opened and checked, but whose weights have not been read.

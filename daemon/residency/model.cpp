@@ -67,8 +67,19 @@ void ModelFile::require_unchanged() const {
 
 bool ModelFile::changed() const { return std::ranges::any_of(parts, &MappedFile::changed); }
 
-Graph ModelFile::record() const {
-  return naming_file(*this, [this] { return record_graph(gguf); });
+Graph ModelFile::record(const PlacementOptions& options) const {
+  return naming_file(*this, [&] {
+    Graph graph = record_graph(gguf, options.context);
+    const std::uint32_t block = layout_of(TensorType::kQ8_0).block_values;
+    if (options.quantized_cache && graph.dimensions.head_size % block != 0) {
+      fail(ErrorKind::kUnsupportedModel,
+           "its heads have {} values, but cache_type q8_0 needs a multiple of {}; set cache_type = \"f16\" in "
+           "powerinferd.toml, for this model or for all",
+           graph.dimensions.head_size, block);
+    }
+    graph.dimensions.quantized_cache = options.quantized_cache;
+    return graph;
+  });
 }
 
 Model::Model(std::string name, std::shared_ptr<const ModelFile> source, Graph graph, const Device& host,
@@ -81,6 +92,10 @@ Model::Model(std::string name, std::shared_ptr<const ModelFile> source, Graph gr
       reproducible_(options.reproducible),
       engine_(graph_, host, options, profile, Backing::kMappedFile) {
   for (const MappedFile& part : source_->parts) part.page_in(cancelled);
+}
+
+bool Model::is_batch_invariant() {
+  return reproducible_ || (engine().device() == nullptr && (engine().host().info().flags & PI_DEVICE_INTEGRATED) == 0);
 }
 
 void Model::enter(Grant grant) {
@@ -103,7 +118,7 @@ void Model::tidy() {
 }
 
 void Model::adjust_margins() {
-  if (reproducible_) return;
+  if (has_fixed_margins()) return;
   for (const MarginChange& change : engine().adjust_margins()) {
     spdlog::info("{}: layer {} had a recall of {:.1f}% where {:.1f}% was verified, so its margin is {} to step {}",
                  name_, change.layer, 100 * change.recall, 100 * change.expected,

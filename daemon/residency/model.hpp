@@ -30,7 +30,8 @@ struct ModelFile {
   void require_unchanged() const;
   // Whether a part was written to, so that this can no longer serve.
   bool changed() const;
-  Graph record() const;
+  // For the options' context and type of cache.
+  Graph record(const PlacementOptions& options) const;
 
   std::deque<MappedFile> parts;  // several for a split file
   Gguf gguf;
@@ -56,6 +57,8 @@ class Model {
   const Dimensions& dimensions() const { return graph_.dimensions; }
   std::size_t context() const { return context_; }
   std::uint64_t most_device_bytes() const { return most_device_bytes_; }
+  // Whether a token's logits are the same whatever shares its step.
+  bool is_batch_invariant();
   Engine& engine() { return engine_.engine(); }
   PlacementStatus placement() const { return engine_.status(); }
   std::uint64_t wanted_bytes(const Device& device, std::uint64_t most) const {
@@ -76,6 +79,7 @@ class Model {
   std::unique_lock<std::mutex> hold() { return std::unique_lock(mutex_); }
   std::unique_lock<std::mutex> try_hold() { return {mutex_, std::try_to_lock}; }
   void tidy();
+  bool has_fixed_margins() const { return reproducible_ || graph_.margins.empty(); }
   // Follows the audit, unless results must be reproducible. No request may be under way.
   void adjust_margins();
   // A step of the engine, whose result stands only if the file is still the one that was loaded.

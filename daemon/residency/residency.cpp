@@ -40,7 +40,8 @@ ModelStatus Residency::describe(const Entry& entry) const {
   status.bytes = entry.model->source()->bytes();
   status.kv_bytes = entry.model->engine().pages().request_bytes();
   status.cached_bytes = entry.model->engine().pages().cached_bytes();
-  status.neurons = std::uint64_t{entry.model->dimensions().layers} * entry.model->dimensions().neurons;
+  status.quantized_cache = entry.model->dimensions().quantized_cache;
+  status.neurons = all_neurons(entry.model->dimensions());
   status.computed_share = entry.model->engine().computed_share();
   status.recall = entry.model->engine().audit().recall();
   status.widened_layers = entry.model->engine().audit().widened_layers();
@@ -106,7 +107,7 @@ void Residency::acquire(const ModelName& model, Waiter<Lease> waiter) {
 std::shared_ptr<Model> Residency::read(const Entry& entry) {
   const bool has_gpu = !backends_.gpus().empty();
   const std::shared_ptr<const ModelFile> source = open(entry);
-  Graph graph = source->record();
+  Graph graph = source->record(options_(entry));
   const PlacementOptions options = placement_options(entry, graph.dimensions);
   const Profile profile = has_gpu && source->gguf.sparse ? find_profile(entry.path, graph) : Profile{};
   make_room(source->bytes());

@@ -27,6 +27,7 @@ struct ModelStatus : ModelName {
   std::uint64_t bytes = 0;
   std::uint64_t kv_bytes = 0;
   std::uint64_t cached_bytes = 0;
+  std::optional<bool> quantized_cache;  // once it is loaded
   std::uint64_t neurons = 0;
   std::optional<double> computed_share;
   std::optional<double> recall;

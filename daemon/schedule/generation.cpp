@@ -3,6 +3,17 @@
 #include <algorithm>
 
 namespace powerinfer {
+namespace {
+
+std::optional<std::string> warning_of_no_answer(const Reply& reply) {
+  if (!reply.is_still_thinking() || reply.finish_reason() == "cancelled") return std::nullopt;
+  if (reply.finish_reason() == "stop")
+    return "the model ended its turn while it was still thinking, so there is no answer";
+  return "the reply ran out of tokens while the model was still thinking, so there is no answer; allow more tokens, or "
+         "ask for less thinking";
+}
+
+}  // namespace
 
 Generation::Completion::Completion(Generation& owner, std::size_t number)
     : index(number),
@@ -16,6 +27,8 @@ Generation::Generation(Residency::Lease model, GenerationRequest request)
   for (const Token token : request_.prompt) prompt_hash_ = 1'000'003 * prompt_hash_ + token;
   open_.push_back(&completions_.emplace_back(*this, 0));
   open_.front()->tokens = std::move(request_.prompt);
+  if (request_.draft_model != nullptr)
+    speculation_ = Speculation(std::make_unique<DraftModel>(*request_.draft_model, *model_, request_.cache_user));
 }
 
 void Generation::fit_prompt(std::vector<Token>& prompt) {
@@ -54,9 +67,23 @@ Demand Generation::demand() const {
     held_pages += std::max(shared_pages, completion->sequence.pages().size()) - shared_pages;
   }
   demand.is_prompt = !has_replies || demand.tokens > open_.size();
-  demand.bytes = pages * model_->engine().pages().page_bytes();
-  demand.held_bytes = held_pages * model_->engine().pages().page_bytes();
+  demand.bytes = pages * model_->engine().pages().page_bytes() + speculation_.held_bytes();
+  demand.held_bytes = held_pages * model_->engine().pages().page_bytes() + speculation_.held_bytes();
+  if (!demand.is_prompt && request_.completions == 1) demand.draft_tokens = Speculation::kMostTokens;
   return demand;
+}
+
+bool Generation::may_speculate() const { return request_.speculate.value_or(model_->is_batch_invariant()); }
+
+std::size_t Generation::room_for_drafts() const {
+  const Completion& completion = completions_.front();
+  const std::size_t tokens_left =
+      std::min(context_ - completion.tokens.size(), request_.max_tokens.value_or(SIZE_MAX) - completion.reply.length());
+  // A guess is no reason to place the model anew.
+  const Engine& engine = model_->engine();
+  const bool has_page = engine.device() == nullptr || engine.pages().reserve_for(1) <= engine.placement().pages;
+  const std::size_t in_page = -completion.tokens.size() % PI_PAGE_TOKENS;
+  return std::min(tokens_left - 1, has_page ? SIZE_MAX : in_page);
 }
 
 // Looking before each chunk lets requests that begin alike, and come together, share the work. The last token is always
@@ -77,7 +104,15 @@ void Generation::catch_up(Completion& completion) {
 
 void Generation::offer(std::size_t most_tokens, std::vector<Chunk>& chunks, Requester& /*requester*/) {
   sampled_.clear();
+  speculated_ = {};
   if (request_.max_tokens == 0U) return;
+  if (const Demand wanted = demand();
+      wanted.draft_tokens != 0 && most_tokens > wanted.tokens && may_speculate() && !has_overflowed_) {
+    Completion& completion = completions_.front();
+    speculated_ =
+        speculation_.next_tokens(completion.tokens, std::min(most_tokens - 1, room_for_drafts()), request_.warnings);
+    return chunks.push_back({completion.sequence, speculated_, Logits::kAll});
+  }
   for (Completion* completion : open_) {
     catch_up(*completion);
     const std::span<const Token> waiting = completion->waiting();
@@ -124,6 +159,8 @@ bool Generation::absorb(const StepOutcome& outcome, Requester& requester) {
       logits.assign(outcome.logits.begin(), outcome.logits.end());
       sample(completion, logits, requester);
     }
+  } else if (!speculated_.empty()) {
+    verify(completions_.front(), outcome, requester);
   } else {
     const std::size_t vocabulary = model_->dimensions().vocabulary;
     for (std::size_t row = 0; row < sampled_.size(); ++row) {
@@ -134,19 +171,45 @@ bool Generation::absorb(const StepOutcome& outcome, Requester& requester) {
   return open_.empty();
 }
 
-void Generation::sample(Completion& completion, std::span<float> logits, Requester& requester) {
+std::optional<std::string_view> Generation::extend(Completion& completion, std::span<float> logits,
+                                                   Requester& requester) {
   const std::optional<Token> token = completion.reply.extend(logits, completion.tokens);
-  if (!token) return finish(completion, requester, "stop");
+  if (!token) return "stop";
   const Clock::time_point now = Clock::now();
   first_token_time_ = first_token_time_.value_or(now);
   decode_time_ = now - *first_token_time_;
   completion.tokens.push_back(*token);
 
-  if (completion.reply.is_whole()) return finish(completion, requester, "stop");
-  if (completion.reply.length() == request_.max_tokens) return finish(completion, requester, "length");
-  if (completion.tokens.size() < context_) return send(completion, requester);
-  filled_context_ = true;
-  finish(completion, requester, "length");
+  if (completion.reply.is_whole()) return "stop";
+  if (completion.reply.length() == request_.max_tokens) return "length";
+  if (completion.tokens.size() >= context_) {
+    filled_context_ = true;
+    return "length";
+  }
+  send(completion, requester);
+  return std::nullopt;
+}
+
+void Generation::sample(Completion& completion, std::span<float> logits, Requester& requester) {
+  if (const auto reason = extend(completion, logits, requester)) finish(completion, requester, *reason);
+}
+
+// A row of logits counts only if the sampler chose every drafted token before it.
+void Generation::verify(Completion& completion, const StepOutcome& outcome, Requester& requester) {
+  const std::size_t vocabulary = model_->dimensions().vocabulary;
+  const std::size_t known = completion.tokens.size();
+  // Perhaps only a wrong guess has overflowed. Plain steps will tell.
+  has_overflowed_ = is_guessing() && !are_finite(outcome.logits);
+  if (has_overflowed_) return completion.sequence.truncate(known - 1);
+  std::size_t accepted = 0;
+  std::optional<std::string_view> reason;
+  for (;; ++accepted) {
+    reason = extend(completion, outcome.logits.subspan(accepted * vocabulary, vocabulary), requester);
+    if (reason || accepted + 1 == speculated_.size() || completion.tokens.back() != speculated_[accepted + 1]) break;
+  }
+  completion.sequence.truncate(known + accepted);
+  speculation_.record(accepted, std::chrono::duration<double>(outcome.time).count());
+  if (reason) finish(completion, requester, *reason);
 }
 
 void Generation::send(Completion& completion, Requester& requester) const {
@@ -169,6 +232,7 @@ void Generation::finish_all(Requester& requester, std::string_view reason) {
 }
 
 void Generation::release_pages(bool are_sound) {
+  speculation_.release_pages(are_sound);
   for (Completion& completion : completions_) {
     if (are_sound) keep(completion, completion.sequence.length());
     completion.sequence.clear();
@@ -192,18 +256,31 @@ Totals Generation::totals() const {
 
 Json::Object Generation::result() {
   Json::Array choices;
+  std::size_t thinking_tokens = 0;
   for (const Completion& completion : completions_) {
     if (completions_.size() > 1) choices.emplace_back(completion.reply.describe());
+    thinking_tokens += completion.reply.thinking_tokens();
+    const std::optional<std::string> warning = warning_of_no_answer(completion.reply);
+    if (warning && std::ranges::count(request_.warnings, *warning) == 0) request_.warnings.push_back(*warning);
   }
   Json::Object usage{
       {"prompt_tokens", prompt_length_}, {"cached_tokens", cached_}, {"completion_tokens", totals().completion_tokens}};
+  if (thinking_tokens != 0) usage.emplace_back("reasoning_tokens", thinking_tokens);
   if (truncated_ != 0) usage.emplace_back("truncated_tokens", truncated_);
   Json::Object result = completions_.front().reply.describe();
   if (!choices.empty()) result.emplace_back("choices", std::move(choices));
   result.emplace_back("model", request_.model_name);
   result.emplace_back("usage", std::move(usage));
-  result.emplace_back(
-      "timings", Json::Object{{"prompt_ms", milliseconds(prompt_time_)}, {"decode_ms", milliseconds(decode_time_)}});
+  Json::Object timings{{"prompt_ms", milliseconds(prompt_time_)}, {"decode_ms", milliseconds(decode_time_)}};
+  if (speculation_.drafted() != 0) {
+    timings.emplace_back("drafted_tokens", speculation_.drafted());
+    timings.emplace_back("accepted_tokens", speculation_.accepted());
+  }
+  result.emplace_back("timings", std::move(timings));
+  if (request_.draft_model != nullptr && !may_speculate()) {
+    request_.warnings.emplace_back(
+        "the draft model was not used, since on a GPU it could change the last bits; set speculate or reproducible");
+  }
   if (filled_context_) {
     result.emplace_back("context_full", true);
     request_.warnings.push_back(fmt::format("the reply ends because the context of {} tokens is full", context_));

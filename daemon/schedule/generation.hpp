@@ -6,6 +6,7 @@
 #include "daemon/residency/residency.hpp"
 #include "daemon/schedule/job.hpp"
 #include "daemon/schedule/reply.hpp"
+#include "daemon/schedule/speculation.hpp"
 
 namespace powerinfer {
 
@@ -22,6 +23,8 @@ struct GenerationRequest {
   Skipping skipping = Skipping::kIdleNeurons;
   Truncation truncation = Truncation::kNone;
   bool stream = false;
+  std::optional<bool> speculate;  // none for wherever that can change no result
+  Turn draft_model;               // may be null
   std::vector<std::string> warnings;
 };
 
@@ -30,7 +33,7 @@ class Generation : public Job {
  public:
   static constexpr std::size_t kMaxCompletions = 64;
 
-  // Throws context_overflow.
+  // Throws context_overflow, or invalid_params for a draft model that does not suit.
   Generation(Residency::Lease model, GenerationRequest request);
 
   // For a request that was cancelled before it had its model.
@@ -45,6 +48,10 @@ class Generation : public Job {
   Json::Object result() override;
   Totals totals() const override;
   bool waits_for_reader() const override { return request_.stream; }
+  bool holds_awaited_model() const override {
+    return request_.draft_model != nullptr && request_.draft_model->awaited();
+  }
+  bool is_guessing() const override { return speculated_.size() > 1; }
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -67,7 +74,12 @@ class Generation : public Job {
   void catch_up(Completion& completion);
   void keep(const Completion& completion, std::size_t length);
   void branch();
+  bool may_speculate() const;
+  std::size_t room_for_drafts() const;
+  // Adds a token, and gives the reason if the reply ends with that.
+  std::optional<std::string_view> extend(Completion& completion, std::span<float> logits, Requester& requester);
   void sample(Completion& completion, std::span<float> logits, Requester& requester);
+  void verify(Completion& completion, const StepOutcome& outcome, Requester& requester);
   void finish(Completion& completion, Requester& requester, std::string_view reason);
   void finish_all(Requester& requester, std::string_view reason);
   void send(Completion& completion, Requester& requester) const;
@@ -79,11 +91,14 @@ class Generation : public Job {
   std::deque<Completion> completions_;  // only the first until the prompt is computed
   std::vector<Completion*> open_;       // the next to run first
   std::vector<Completion*> sampled_;    // in the step under way
+  Speculation speculation_;
+  std::span<const Token> speculated_;  // the tokens of the step under way, if it is the reply's alone
   std::size_t prompt_length_ = 0;
   std::size_t prompt_reached_ = 0;
   std::size_t cached_ = 0;
   std::size_t truncated_ = 0;
   bool filled_context_ = false;
+  bool has_overflowed_ = false;  // a step with a draft
   Clock::duration prompt_time_{};
   std::optional<Clock::time_point> first_token_time_;
   Clock::duration decode_time_{};

@@ -68,6 +68,10 @@ class Job {
   virtual Totals totals() const { return {}; }
   // Whether it pauses while its requester is backlogged. Only jobs with much to send do.
   virtual bool waits_for_reader() const { return false; }
+  // Whether something waits for a second model that it holds.
+  virtual bool holds_awaited_model() const { return false; }
+  // Whether the step under way has tokens that are only guesses. It then checks its logits itself.
+  virtual bool is_guessing() const { return false; }
 };
 
 }  // namespace powerinfer

@@ -25,9 +25,14 @@ Reply::Reply(const Tokenizer& tokenizer, const ReplyRules& rules, std::size_t in
       end_tokens_(rules.end_tokens),
       sampler_(seeded_for(rules.sampling, index)),
       state_(rules.grammar ? rules.grammar->start() : 0),
+      thinking_(rules.thinking),
       calls_(rules.tool_calls),
       text_(rules.text) {
   std::ranges::copy(tokenizer.end_tokens(), std::back_inserter(end_tokens_));
+  if (const ChannelReader* channels = thinking_ ? std::get_if<ChannelReader>(&*thinking_) : nullptr) {
+    std::erase(end_tokens_, channels->tokens().end);
+    end_tokens_.insert(end_tokens_.end(), {channels->tokens().call, channels->tokens().answered});
+  }
 }
 
 bool Reply::drops_space() const { return tokens_.empty() && rules_.starts_text && tokenizer_.adds_space_prefix(); }
@@ -37,17 +42,40 @@ std::string_view Reply::bytes_of(Token token) const {
   return piece.substr(drops_space() && piece.starts_with(' ') ? 1 : 0);
 }
 
+bool Reply::is_dropped_space(Token token) const { return drops_space() && tokenizer_.piece(token) == " "; }
+
 bool Reply::is_end(Token token) const { return std::ranges::find(end_tokens_, token) != end_tokens_.end(); }
 
-bool Reply::grammar_allows(Token token) const {
+const TagReader* Reply::awaited_tags() const {
+  const TagReader* tags = thinking_ && !rules_.grammar_spans_thinking ? std::get_if<TagReader>(&*thinking_) : nullptr;
+  return tags != nullptr && !tags->is_answering() ? tags : nullptr;
+}
+
+// One token may end the thinking and begin the answer, so it is tried on a copy of the reader.
+grammar::Matcher::State Reply::state_after(Token token) const {
   grammar::Matcher& grammar = *rules_.grammar;
-  if (is_end(token)) {
-    return grammar.is_complete(state_) ||
-           (grammar.names(token) && grammar.is_complete(grammar.after(state_, token, "")));
-  }
+  if (is_dropped_space(token)) return state_;
   const std::string_view bytes = bytes_of(token);
-  const bool is_dropped_space = bytes.empty() && !tokenizer_.piece(token).empty();
-  return is_dropped_space || grammar.after(state_, token, bytes) != grammar::Matcher::kRejected;
+  const TagReader* tags = awaited_tags();
+  if (tags == nullptr) return grammar.after(state_, token, bytes);
+  if (tags->would_keep_back(bytes)) return state_;
+  const ReplyParts parts = TagReader(*tags).push(token, bytes);
+  const grammar::Matcher::State state = grammar.after(state_, parts.answer);
+  return parts.answer_has_token ? grammar.after(state, token, bytes) : state;
+}
+
+bool Reply::grammar_allows_end(Token token) const {
+  grammar::Matcher& grammar = *rules_.grammar;
+  grammar::Matcher::State state = state_;
+  if (const TagReader* tags = awaited_tags()) {
+    if (tags->is_thinking()) return false;
+    state = grammar.after(state, TagReader(*tags).finish().answer);
+  }
+  return grammar.is_complete(state) || (grammar.names(token) && grammar.is_complete(grammar.after(state, token, "")));
+}
+
+bool Reply::grammar_allows(Token token) const {
+  return is_end(token) ? grammar_allows_end(token) : state_after(token) != grammar::Matcher::kRejected;
 }
 
 void Reply::mark_allowed() {
@@ -64,7 +92,7 @@ Token Reply::sample(std::span<float> logits, std::span<const Token> history) {
   allowed_.clear();
   std::size_t tried = 0;
   return sampler_.sample(logits, history, [&](Token token) {
-    if (++tried == kMostTriedSingly && !drops_space()) mark_allowed();
+    if (++tried == kMostTriedSingly && !drops_space() && awaited_tags() == nullptr) mark_allowed();
     return static_cast<std::size_t>(token) < allowed_.size() ? allowed_[token] != 0 : grammar_allows(token);
   });
 }
@@ -79,17 +107,50 @@ std::optional<Token> Reply::extend(std::span<float> logits, std::span<const Toke
     std::vector<TokenLogprob>& entry = logprobs_.emplace_back(logprobs.top(*rules_.top_logprobs));
     entry.insert(entry.begin(), {token, logprobs.of(token)});
   }
-  const std::string_view bytes = bytes_of(token);
-  if (rules_.grammar && (!bytes.empty() || tokenizer_.piece(token).empty()))
-    state_ = rules_.grammar->after(state_, token, bytes);
-  text_.push(calls_ ? calls_->push(token, bytes) : bytes);
+  if (rules_.grammar) state_ = state_after(token);
+  if (!is_dropped_space(token)) read(token, bytes_of(token));
   tokens_.push_back(token);
   return token;
 }
 
+void Reply::read(Token token, std::string_view bytes) {
+  if (thinking_) {
+    const ReplyParts parts = std::visit([&](auto& reader) { return reader.push(token, bytes); }, *thinking_);
+    add(parts);
+    if (!parts.answer_has_token) return;
+  }
+  text_.push(calls_ ? calls_->push(token, bytes) : bytes);
+}
+
+void Reply::add(const ReplyParts& parts) {
+  reasoning_.push(parts.thinking);
+  if (!parts.call.empty()) calls_->begin_call(parts.call);
+  text_.push(calls_ ? calls_->push_bytes(parts.answer) : parts.answer);
+}
+
+std::size_t Reply::thinking_tokens() const {
+  return thinking_ ? std::visit([](const auto& reader) { return reader.thinking_tokens(); }, *thinking_) : 0;
+}
+
 bool Reply::is_whole() const { return text_.stopped() || (rules_.grammar && !rules_.grammar->can_go_on(state_)); }
 
+void Reply::finish_thinking() {
+  const bool grammar_waits = rules_.grammar && awaited_tags() != nullptr;
+  ReplyParts rest = std::visit([](auto& reader) { return reader.finish(); }, *thinking_);
+  // The beginning of a tag was allowed only as that.
+  if (grammar_waits && rules_.grammar->after(state_, rest.answer) == grammar::Matcher::kRejected) rest.answer.clear();
+  add(rest);
+  reasoning_.finish();
+}
+
+bool Reply::is_still_thinking() const {
+  const bool has_answer = !text_.text().empty() || (calls_ && !calls_->calls().empty());
+  if (has_answer || thinking_tokens() == 0) return false;
+  return finish_reason_ != "stop" || std::visit([](const auto& reader) { return reader.is_thinking(); }, *thinking_);
+}
+
 void Reply::finish(std::string_view reason) {
+  if (thinking_) finish_thinking();
   if (calls_) text_.push(calls_->finish());
   text_.finish();
   const bool has_calls = calls_ && !calls_->calls().empty() && rules_.grammar->is_complete(state_);
@@ -138,10 +199,12 @@ Json::Array Reply::take_call_deltas() {
 std::optional<Json::Object> Reply::take_delta() {
   Json::Array calls = take_call_deltas();
   const bool has_last_tokens = is_finished() && sent_tokens_ < tokens_.size();
-  if (sent_bytes_ == text_.text().size() && calls.empty() && !has_last_tokens) return std::nullopt;
+  std::string reasoning = reasoning_.text().substr(std::exchange(sent_reasoning_bytes_, reasoning_.text().size()));
+  if (sent_bytes_ == text_.text().size() && reasoning.empty() && calls.empty() && !has_last_tokens) return std::nullopt;
   const std::size_t first = std::exchange(sent_tokens_, tokens_.size());
   Json::Object delta{{"text", text_.text().substr(std::exchange(sent_bytes_, text_.text().size()))},
                      {"tokens", Json::array_of(std::span(tokens_).subspan(first))}};
+  if (!reasoning.empty()) delta.emplace_back("reasoning", std::move(reasoning));
   if (rules_.top_logprobs) delta.emplace_back("logprobs", logprobs_from(first));
   if (!calls.empty()) delta.emplace_back("tool_calls", std::move(calls));
   return delta;
@@ -149,6 +212,8 @@ std::optional<Json::Object> Reply::take_delta() {
 
 Json::Object Reply::describe() const {
   Json::Object result{{"text", text_.text()}, {"tokens", Json::array_of(tokens_)}, {"finish_reason", finish_reason_}};
+  if (!reasoning_.text().empty()) result.emplace_back("reasoning", reasoning_.text());
+  if (is_still_thinking()) result.emplace_back("still_thinking", true);
   if (text_.stopped()) result.emplace_back("stop", text_.stop());
   if (rules_.top_logprobs) result.emplace_back("logprobs", logprobs_from(0));
   if (!calls_ || calls_->calls().empty()) return result;

@@ -59,6 +59,11 @@ StepPlan plan_step(std::span<const Claim> claims, std::uint64_t room) {
   });
   const std::size_t leader = running.front();
   const Claim& lead = claims[leader];
+  // Drafts spend arithmetic that a lone reply leaves idle, and that others would use better.
+  if (running.size() == 1) {
+    plan.parts.push_back({leader, std::min(lead.tokens + lead.draft_tokens, lead.batch_size)});
+    return plan;
+  }
   std::erase_if(running, [&](std::size_t i) {
     return i != leader &&
            (lead.is_alone || claims[i].is_alone || claims[i].model != lead.model || claims[i].pass != lead.pass);

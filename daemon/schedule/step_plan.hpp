@@ -18,6 +18,7 @@ struct Demand {
   bool is_alone = false;         // it shares no step
   std::uint64_t held_bytes = 0;  // of keys and values
   std::uint64_t bytes = 0;       // that it will hold once it has computed every token that it knows
+  std::size_t draft_tokens = 0;  // that it may add, if nobody else runs
 };
 
 struct Claim : Demand {

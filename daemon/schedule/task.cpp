@@ -6,7 +6,7 @@ namespace powerinfer {
 
 Claim Task::claim() const {
   // A client that does not read must not keep others waiting for the model to leave.
-  const bool is_stalled = job_->waits_for_reader() && !turn_->awaited() && requester_->backlogged();
+  const bool is_stalled = job_->waits_for_reader() && !is_awaited() && requester_->backlogged();
   return {job_->demand(), terms_.user, terms_.priority, turn_->id(), turn_->engine().batch_size(),
           last_step,      is_stalled,  pass()};
 }
@@ -40,7 +40,7 @@ void Task::offer(std::size_t most_tokens, std::vector<Chunk>& chunks) {
   has_begun_ = true;
   const std::size_t others = chunks.size();
   ending_on_error([&] {
-    if (job_->waits_for_reader() && turn_->awaited()) requester_->require_room();
+    if (job_->waits_for_reader() && is_awaited()) requester_->require_room();
     check_device();
     job_->offer(most_tokens, chunks, *requester_);
     for (const Chunk& chunk : std::span(chunks).subspan(others)) chunk.sequence.require_intact();
@@ -50,7 +50,7 @@ void Task::offer(std::size_t most_tokens, std::vector<Chunk>& chunks) {
 
 void Task::absorb(const StepOutcome& outcome) {
   ending_on_error([&] {
-    turn_->check_logits(outcome.logits);
+    if (!job_->is_guessing()) turn_->check_logits(outcome.logits);
     check_device();
     if (job_->absorb(outcome, *requester_)) conclude();
   });

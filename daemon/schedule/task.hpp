@@ -49,6 +49,7 @@ class Task {
  private:
   template <class Action>
   void ending_on_error(const Action& action);
+  bool is_awaited() const { return turn_->awaited() || job_->holds_awaited_model(); }
   void check_device() const;
   void conclude();
 

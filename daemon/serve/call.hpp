@@ -36,6 +36,8 @@ class Call final : public Requester, public std::enable_shared_from_this<Call> {
   // A thread takes the call up. Throws `cancelled` if it is too late, and as require_room() does.
   void begin();
   bool begun() const { return begun_; }
+  // Adds to the result's warnings. To be called before a job has the call.
+  void warn(std::string warning) { warnings_.emplace_back(std::move(warning)); }
   void cancel() { cancelled_ = true; }
   std::function<bool()> cancel_check() const {
     return [this] { return cancelled(); };
@@ -55,6 +57,7 @@ class Call final : public Requester, public std::enable_shared_from_this<Call> {
   Quota::Charge line_bytes_;
   std::optional<std::string> key_;
   std::optional<Json::Object> result_if_cancelled_;
+  Json::Array warnings_;
   bool resumable_ = false;
   std::atomic<bool> begun_ = false;
   std::atomic<bool> cancelled_ = false;

@@ -5,6 +5,9 @@
 // The models that the settings name. All of this looks at the disk.
 namespace powerinfer {
 
+// A name from the settings, which may be any path. Throws model_not_found.
+ModelName configured_model(const ModelStore& store, const Settings& settings, const std::string& name);
+
 // From the model's table, whichever of the model's names heads it.
 ModelSettings settings_of(const ModelStore& store, const Settings& settings, const ModelName& model);
 PlacementOptions placement_of(const ModelStore& store, const Settings& settings, const ModelName& model);

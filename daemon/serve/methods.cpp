@@ -44,29 +44,31 @@ void expect_pull(const Request& request) { request.call->mark_resumable(); }
 
 constexpr std::array<Method, 15> kMethods{{
     {"generate", methods::generate, &Services::workers,
-     "model files prompt tokens messages max_tokens temperature top_k top_p min_p repeat_penalty seed stop ignore_eos "
-     "stream exact truncate n cache priority supersede require_gpu threads context parse_special suffix other_files "
-     "repeat_last_n presence_penalty frequency_penalty penalize_newline logit_bias logprobs grammar json_schema tools "
-     "tool_choice parallel_tool_calls template_variables",
+     "model files cached prompt tokens messages max_tokens temperature top_k top_p min_p repeat_penalty seed stop "
+     "ignore_eos stream exact truncate n cache priority supersede require_gpu threads context parse_special suffix "
+     "other_files repeat_last_n presence_penalty frequency_penalty penalize_newline logit_bias logprobs grammar "
+     "json_schema tools tool_choice parallel_tool_calls template_variables enable_thinking reasoning_effort "
+     "speculate draft_model",
      expect_generation},
     {"cancel", cancel_request, nullptr, "id"},
     {"tokenize", methods::tokenize, &Services::workers,
-     "model files text messages add_special parse_special space_prefix pieces tools template_variables"},
-    {"detokenize", methods::detokenize, &Services::workers, "model files tokens verbatim"},
+     "model files cached text messages add_special parse_special space_prefix pieces tools template_variables "
+     "enable_thinking reasoning_effort"},
+    {"detokenize", methods::detokenize, &Services::workers, "model files cached tokens verbatim"},
     {"score", methods::score, &Services::workers,
-     "model files prompt tokens logits exact priority supersede require_gpu threads", supersede_earlier},
+     "model files cached prompt tokens logits exact priority supersede require_gpu threads", supersede_earlier},
     {"embed", methods::embed, &Services::workers,
-     "model files input pooling normalize exact priority supersede require_gpu threads", supersede_earlier},
+     "model files cached input pooling normalize exact priority supersede require_gpu threads", supersede_earlier},
     {"bench", methods::bench, &Services::workers,
-     "model files prompt_tokens decode_tokens repeats dense roof require_gpu"},
-    {"load", methods::load, &Services::workers, "model files pin vram_cap"},
-    {"unload", methods::unload, &Services::workers, "model files pin"},
-    {"show", methods::show, &Services::workers, "model files vram_budget reserve_tokens"},
+     "model files cached prompt_tokens decode_tokens depth repeats dense roof profile require_gpu"},
+    {"load", methods::load, &Services::workers, "model files cached pin vram_cap"},
+    {"unload", methods::unload, &Services::workers, "model files cached pin"},
+    {"show", methods::show, &Services::workers, "model files cached vram_budget reserve_tokens"},
     {"status", methods::status, nullptr, ""},
     {"list", methods::list, &Services::workers, ""},
-    {"pull", methods::pull, &Services::long_jobs, "model token endpoint", expect_pull},
+    {"pull", methods::pull, &Services::long_jobs, "model files cached ignore_cache token endpoint", expect_pull},
     {"prepare", methods::prepare, &Services::long_jobs,
-     "model files type name output threads max_loss text predictor token endpoint"},
+     "model files cached type name output threads max_loss text predictor token endpoint"},
     {"remove", methods::remove, &Services::workers, "model"},
 }};
 

@@ -21,6 +21,12 @@ struct Request {
   Caller caller() const;
   // The model that the `model` parameter means.
   ModelName model() const;
+  // Another model, by a name that the client gave.
+  ModelName model_named(const std::string& name) const;
+  // The same as model(), but it may be a cached checkpoint.
+  ModelName source() const;
+  // What the client has passed as `cached`, unless the settings turn that off.
+  std::optional<InputPath> passed_cache() const;
   template <class Value>
   Waiter<Value> waiter(std::function<void(Value)> ready) const {
     return {[call = call] { return call->cancelled(); }, [call = call](const Error& error) { call->reject(error); },

@@ -1,5 +1,7 @@
 // The methods that load models and describe them.
 
+#include <algorithm>
+
 #include "daemon/schedule/embedding.hpp"
 #include "daemon/schedule/generation.hpp"
 #include "daemon/schedule/scoring.hpp"
@@ -24,6 +26,7 @@ Json::Object model_entry(const ModelStatus& model) {
           {"pinned", model.pinned},
           {"active_requests", model.active_requests},
           {"bytes", model.bytes},
+          {"cache_type", model.quantized_cache ? Json(cache_type_name(*model.quantized_cache)) : Json()},
           {"kv_bytes", model.kv_bytes},
           {"cached_bytes", model.cached_bytes},
           {"device", model.device.empty() ? Json() : Json(model.device)},
@@ -106,15 +109,24 @@ Waiter<ModelStatus> replying_with_entry(const Request& request) {
       [call = request.call](const ModelStatus& model) { call->reply(model_entry(model)); });
 }
 
-// An administrator may unload what another user has passed, without being able to read it.
+// An administrator may unload what another user has passed, without being able to read it. And a cached model may have
+// left its cache since it was loaded.
 ModelName model_to_unload(const Request& request, const Caller& caller) {
-  if (caller.is_administrator && !request.files) {
-    for (const ModelStatus& loaded : request.services.residency.status()) {
-      if (loaded.path.private_to() && loaded.name == request.params.string("model"))
-        return static_cast<const ModelName&>(loaded);
-    }
+  const std::optional<UserId> user = request.call->session().client().private_to();
+  const std::optional<std::string> name = request.params.string("model");
+  std::vector<ModelStatus> named = request.services.residency.status();
+  std::erase_if(named, [&](const ModelStatus& loaded) {
+    return request.files || loaded.name != name || !(caller.is_administrator || loaded.path.private_to() == user);
+  });
+  if (named.empty()) return request.model();
+  if (platform::is_absolute(*name)) {
+    const auto passed =
+        std::ranges::find_if(named, [](const ModelStatus& each) { return each.path.private_to().has_value(); });
+    return passed != named.end() ? static_cast<const ModelName&>(*passed) : request.model();
   }
-  return request.model();
+  if (request.services.settings()->aliases.contains(*name) || request.services.store.find(*name))
+    return request.model();
+  return static_cast<const ModelName&>(named.front());
 }
 
 Json::Object limits(const Settings& settings) {

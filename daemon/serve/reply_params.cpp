@@ -6,6 +6,7 @@
 #include <random>
 
 #include "daemon/serve/limits.hpp"
+#include "daemon/text/chat/channel_grammar.hpp"
 #include "daemon/text/chat/tool_grammar.hpp"
 #include "daemon/text/grammar/gbnf.hpp"
 #include "daemon/text/grammar/schema.hpp"
@@ -66,6 +67,12 @@ std::vector<std::pair<Token, float>> logit_bias_from(const Json& list, const Tok
   return {biases.begin(), biases.end()};
 }
 
+// A grammar that names the closing tag is written for the whole reply.
+bool spans_thinking(const grammar::Matcher& grammar, const ThinkingReader& reader) {
+  const TagReader* tags = std::get_if<TagReader>(&reader);
+  return tags == nullptr || (tags->tokens() && grammar.names(tags->tokens()->closing));
+}
+
 }  // namespace
 
 ReplyRules reply_rules_from(const Params& params, const SamplingParams& usual) {
@@ -97,10 +104,18 @@ void add_constraint(ReplyRules& rules, const Params& params, const Tools& tools,
     grammar::SchemaDocument document(schema, "json_schema", nullptr);
     root = grammar::add_schema(json, document);
   }
-  if (!tools.callable.empty()) {
+  const bool calls_in_channel = !tools.callable.empty() && syntax == ToolSyntax::kChannel;
+  if (!tools.callable.empty() && !calls_in_channel) {
     ToolGrammar calls = add_tool_grammar(json, tools, syntax, tokenizer, root, warnings);
     root = calls.root;
     rules.tool_calls = std::move(calls.reader);
+  }
+  if (ChannelReader* channels = rules.thinking ? std::get_if<ChannelReader>(&*rules.thinking) : nullptr) {
+    root = add_channel_grammar(json, channels->tokens(), calls_in_channel ? tools : Tools(), root, warnings);
+    if (calls_in_channel) {
+      channels->expect_calls();
+      rules.tool_calls.emplace(syntax, ToolCallReader::Cues{.only_at_start = true});
+    }
   }
   grammar::Network network(parts, *root);
   if (network.matches_nothing()) {
@@ -109,6 +124,7 @@ void add_constraint(ReplyRules& rules, const Params& params, const Tools& tools,
          gbnf ? "grammar" : "the schema");
   }
   rules.grammar = std::make_shared<grammar::Matcher>(std::move(network));
+  rules.grammar_spans_thinking = rules.thinking && spans_thinking(*rules.grammar, *rules.thinking);
   tokenizer.piece_trie();  // made here, or other requests' steps would wait for it
 }
 

@@ -12,7 +12,7 @@ ReplyRules reply_rules_from(const Params& params, const SamplingParams& usual);
 // From logit_bias and penalize_newline.
 void add_token_rules(SamplingParams& sampling, const Params& params, const Tokenizer& tokenizer);
 
-// From grammar or json_schema, and the tools.
+// From grammar or json_schema, and the tools. `rules.thinking` is set already.
 void add_constraint(ReplyRules& rules, const Params& params, const Tools& tools, ToolSyntax syntax,
                     const Tokenizer& tokenizer, std::vector<std::string>& warnings);
 

@@ -77,6 +77,9 @@ Settings with_arguments(Settings settings, const std::vector<std::string>& argum
   settings.file = config.empty() ? user_config_file() : fs::path(config);
   if (settings.socket.empty()) settings.socket = user_socket_path();
   settings.models_dir = made_absolute(settings.models_dir.empty() ? user_models_folder() : settings.models_dir);
+  for (fs::path* folder : {&settings.huggingface_cache, &settings.ollama_store}) {
+    if (!folder->empty()) *folder = made_absolute(*folder);
+  }
   settings.plugin_dir = made_absolute(
       settings.plugin_dir.empty() ? program_folder().parent_path() / "lib" / "powerinfer" : settings.plugin_dir);
   return settings;

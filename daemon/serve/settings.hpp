@@ -29,9 +29,11 @@ struct ModelSettings {
   std::optional<std::int64_t> context;
   std::optional<std::int64_t> batch_size;
   std::optional<std::int64_t> reserve_tokens;
+  std::optional<bool> quantized_cache;
   std::optional<std::uint64_t> vram_cap;
   bool preload = false;
   bool pin = false;
+  std::string draft_model;
   SamplingParams sampling;
 };
 
@@ -40,6 +42,9 @@ struct Settings {
   std::filesystem::path socket;
   std::string pipe_group;
   std::filesystem::path models_dir;
+  bool search_caches = true;
+  std::filesystem::path huggingface_cache;
+  std::filesystem::path ollama_store;
   std::filesystem::path plugin_dir;
   std::string backend = "auto";
   std::string default_model;
@@ -47,6 +52,7 @@ struct Settings {
   std::int64_t threads = 0;
   std::int64_t batch_size = 128;
   std::int64_t context = 0;
+  bool quantized_cache = false;  // the key `cache_type`
   std::int64_t idle_exit = 0;
   std::optional<std::uint64_t> memory_budget;
   std::optional<std::uint64_t> prefix_cache;
@@ -57,6 +63,7 @@ struct Settings {
   Strategy placement = Strategy::kBenefit;
   bool counters = false;  // the key `handover`
   bool reproducible = false;
+  std::optional<bool> speculate;  // none for auto
   std::chrono::milliseconds idle_timeout{600'000};
   std::chrono::milliseconds device_timeout{0};
   std::chrono::milliseconds probe_timeout{20'000};
@@ -76,6 +83,8 @@ struct Settings {
   SettingsHistory history;
   std::vector<std::string> needs_restart;  // keys that the file has changed to no effect
 };
+
+inline const char* cache_type_name(bool quantized) { return quantized ? "q8_0" : "f16"; }
 
 // From the flags, else the environment, else the file. Gives an exit status instead after printing help or a usage
 // error, and throws for a bad file. `history` stands in for the file, which may have changed since it was read.

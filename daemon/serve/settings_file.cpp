@@ -135,6 +135,12 @@ void read_sampling(const Assignment& entry, ModelSettings& model) {
   }
 }
 
+void read_cache_type(const Assignment& entry, ModelSettings& model) {
+  Settings general;
+  read_general(entry, general);
+  if (!entry.spelling().empty()) model.quantized_cache = general.quantized_cache;
+}
+
 void read_cap(const Assignment& entry, ModelSettings& model) {
   model.vram_cap = parse_size(entry.spelling());
   entry.require(model.vram_cap || entry.spelling().empty(), "a size such as 6G, or 0 for the CPU");
@@ -149,9 +155,11 @@ constexpr auto kModelKeys = std::to_array<ModelKey>({
     {"context", read_override<&ModelSettings::context>},
     {"batch_size", read_override<&ModelSettings::batch_size>},
     {"reserve_tokens", read_override<&ModelSettings::reserve_tokens>},
+    {"cache_type", read_cache_type},
     {"vram_cap", read_cap},
     {"preload", [](const Assignment& entry, ModelSettings& model) { model.preload = entry.flag(); }},
     {"pin", [](const Assignment& entry, ModelSettings& model) { model.pin = entry.flag(); }},
+    {"draft_model", [](const Assignment& entry, ModelSettings& model) { model.draft_model = entry.string(); }},
     {"temperature", read_sampling<&SamplingParams::temperature>},
     {"top_k", [](const Assignment& entry,
                  ModelSettings& model) { model.sampling.top_k = static_cast<int>(entry.whole(0, INT32_MAX)); }},

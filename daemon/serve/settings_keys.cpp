@@ -44,6 +44,16 @@ bool set_placement(Settings& settings, std::string_view text) {
   return text == "layers" || text == "benefit";
 }
 
+bool set_cache_type(Settings& settings, std::string_view text) {
+  settings.quantized_cache = text == cache_type_name(true);
+  return text == cache_type_name(settings.quantized_cache);
+}
+
+bool set_speculation(Settings& settings, std::string_view text) {
+  settings.speculate = text == "auto" ? std::nullopt : std::optional(text == "on");
+  return text == "auto" || text == "on" || text == "off";
+}
+
 bool set_handover(Settings& settings, std::string_view text) {
   settings.counters = text == "counters";
   return settings.counters || text == "events";
@@ -62,6 +72,10 @@ constexpr auto kKeys = std::to_array<SettingKey>({
     {"socket", &Settings::socket, "POWERINFER_SOCKET", "The Unix socket to serve, or on Windows the named pipe"},
     {"pipe_group", &Settings::pipe_group, nullptr, "On Windows, the group whose members may use the pipe too"},
     {"models_dir", &Settings::models_dir, "POWERINFER_MODELS", "The folder of models"},
+    {"search_caches", &Settings::search_caches, nullptr,
+     "Use the models in each user's Hugging Face cache and Ollama store; =false turns it off"},
+    {"huggingface_cache", &Settings::huggingface_cache, nullptr, "A Hugging Face cache that every client may use"},
+    {"ollama_store", &Settings::ollama_store, nullptr, "A folder of Ollama's models that every client may use"},
     {"plugin_dir", &Settings::plugin_dir, nullptr, "The folder of backend plugins"},
     {"backend", &Settings::backend, nullptr, "auto, or a plugin's name"},
     {"default_model", &Settings::default_model, nullptr, "The model for requests that name none"},
@@ -71,6 +85,8 @@ constexpr auto kKeys = std::to_array<SettingKey>({
     {"batch_size", NumberSetting{&Settings::batch_size, 1, 1 << 16}, nullptr, "Most tokens in one step"},
     {"context", NumberSetting{&Settings::context, 0, 1 << 24}, nullptr,
      "Most tokens in one sequence; 0 for the model's own"},
+    {"cache_type", ParsedSetting{set_cache_type, "f16 or q8_0"}, nullptr,
+     "How keys and values are kept: f16, or q8_0 for about half the memory"},
     {"idle_exit", NumberSetting{&Settings::idle_exit, 0, 1 << 30}, nullptr,
      "Exit after this many idle seconds; 0 for never"},
     {"drain_timeout", ParsedSetting{set_seconds<&Settings::drain_timeout>, kSeconds}, nullptr,
@@ -95,6 +111,8 @@ constexpr auto kKeys = std::to_array<SettingKey>({
     {"handover", ParsedSetting{set_handover, "events or counters"}, nullptr,
      "How the GPU and the CPU signal each other: events or counters"},
     {"reproducible", &Settings::reproducible, nullptr, "Never let other requests change a result's last bits"},
+    {"speculation", ParsedSetting{set_speculation, "auto, on or off"}, nullptr,
+     "Draft tokens and verify several in a step: on, off, or auto for wherever that can change no result"},
     {"device_timeout", ParsedSetting{set_seconds<&Settings::device_timeout>, kSeconds}, nullptr,
      "Seconds after which a silent GPU has hung; 0 lets the backend choose"},
     {"probe_timeout", ParsedSetting{set_seconds<&Settings::probe_timeout, false>, "seconds, over 0 and up to 1000000"},

@@ -62,6 +62,11 @@ void add_placement(Json::Object& result, const ModelName& name, const Graph& gra
   const bool is_sparse = std::ranges::any_of(graph.ops, is_sparse_network);
   const Profile profile = is_sparse ? find_profile(name.path, graph) : Profile{};
   result.emplace_back("placement", describe_placement(explain_placement(graph, profile, options, budget), budget));
+  if (graph.dimensions.experts != 0) {
+    result.emplace_back("warnings",
+                        Json::Array{"this estimate takes all experts to be chosen equally often; the daemon "
+                                    "counts them as it serves, and gives the GPU the popular ones"});
+  }
   if (profile.problem.empty()) return;
   result.emplace_back("warnings",
                       Json::Array{profile.problem +
@@ -76,7 +81,7 @@ void show(const Request& request) {
   if (reserve_tokens && !budget) fail(ErrorKind::kInvalidParams, "reserve_tokens goes with vram_budget; give both");
   const ModelName name = request.model();
   const auto model = request.services.residency.open(name);
-  const Graph graph = model->record();
+  const Graph graph = model->record(placement_of(request.services.store, *request.services.settings(), name));
   const Dimensions& dimensions = graph.dimensions;
   std::uint64_t parameters = 0;
   std::map<std::string, std::uint64_t> bytes_by_type;
@@ -98,12 +103,15 @@ void show(const Request& request) {
                       {"parameters", parameters},
                       {"layers", dimensions.layers},
                       {"width", dimensions.width},
-                      {"neurons", std::uint64_t{dimensions.layers} * dimensions.neurons},
+                      {"neurons", all_neurons(dimensions)},
+                      {"experts", dimensions.experts},
+                      {"chosen_experts", dimensions.chosen_experts},
                       {"heads", dimensions.heads},
                       {"kv_heads", dimensions.kv_heads},
                       {"context", dimensions.context},
                       {"usable_context", options.context},
                       {"vocabulary", dimensions.vocabulary},
+                      {"cache_type", cache_type_name(dimensions.quantized_cache)},
                       {"kv_bytes_per_token", dimensions.kv_bytes_per_token()},
                       {"bos_token", bos ? Json(*bos) : Json()},
                       {"eos_token", eos ? Json(*eos) : Json()},

@@ -3,6 +3,7 @@
 #include "daemon/serve/client_session.hpp"
 #include "daemon/serve/methods.hpp"
 #include "daemon/serve/services.hpp"
+#include "daemon/serve/visible_caches.hpp"
 #include "daemon/sparsify/sparsify.hpp"
 #include "protocol/locations.hpp"
 
@@ -52,6 +53,18 @@ PullRequest hub_request(const Request& request, std::string model) {
   return wanted;
 }
 
+Caches caches_for(const Request& request) {
+  return visible_caches(*request.services.settings(), request.call->session().client());
+}
+
+std::optional<InputPath> cached_for_pull(const Request& request, const std::string& name) {
+  std::optional<InputPath> passed = request.passed_cache();
+  if (request.params.flag("ignore_cache").value_or(false)) return std::nullopt;
+  const auto own = caches_for(request).find_in_hugging_face(name);
+  if (own && !own->path.empty()) return InputPath(own->path);
+  return passed;
+}
+
 decltype(SparsifyRequest::predictors) predictors_of(const Request& request) {
   const std::optional<std::string> name = request.params.string("predictor");
   if (!name) return {};
@@ -77,24 +90,39 @@ OutputFile passed_output(const Request& request, const std::string& path) {
   return {path, InputPath(path, request.files).open()};
 }
 
+StoredModel remove_from_store(const Request& request, const std::string& name) {
+  try {
+    return request.services.store.remove(name, request.caller());
+  } catch (const Error& error) {
+    const auto cached = error.kind() == ErrorKind::kModelNotFound ? caches_for(request).find(name) : std::nullopt;
+    if (cached) cached->refuse_removal();
+    throw;
+  }
+}
+
 }  // namespace
 
 void list(const Request& request) {
   const ModelStore& store = request.services.store;
-  request.call->reply({{"models", store_entries(store.list())},
-                       {"partial", store_entries(store.partial())},
-                       {"folder", store.folder().string()}});
+  Json listing = Json::Object{{"models", store_entries(store.list())},
+                              {"partial", store_entries(store.partial())},
+                              {"folder", store.folder().string()},
+                              {"cached", Json::Array()},
+                              {"search_caches", request.services.settings()->search_caches}};
+  add_to_listing(listing, caches_for(request).list());
+  request.call->reply(listing.as_object());
 }
 
 void pull(const Request& request) {
-  const PullRequest wanted = hub_request(request, request.params.required_string("model"));
+  PullRequest wanted = hub_request(request, request.params.required_string("model"));
+  wanted.cached = cached_for_pull(request, wanted.model);
   run_long_job(request, [&](const JobControl& control) {
     return name_and_path(pull_model(request.services.store, wanted, control));
   });
 }
 
 void prepare(const Request& request) {
-  const ModelName source = request.model();
+  const ModelName source = request.source();
   // Not in one initialiser: if a later member's throws, GCC 12 destroys the base twice.
   SparsifyRequest wanted;
   wanted.source = source.path;
@@ -132,7 +160,7 @@ void remove(const Request& request) {
   const std::optional<StoredModel> stored = request.services.store.find(name);
   const ModelIdentity identity =
       stored && !platform::is_link(stored->path) ? ModelIdentity::of(stored->path) : ModelIdentity{};
-  const StoredModel removed = request.services.store.remove(name, request.caller());
+  const StoredModel removed = remove_from_store(request, name);
   request.services.residency.retire(removed.path, stored && stored->path == removed.path ? identity : ModelIdentity{});
   request.call->reply(name_and_path(removed));
 }

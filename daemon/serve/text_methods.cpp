@@ -42,9 +42,11 @@ void bench(const Request& request) {
   BenchmarkRequest wanted{.model_name = name.name,
                           .prompt_tokens = count("prompt_tokens", 0, INT32_MAX, 128),
                           .decode_tokens = count("decode_tokens", 0, INT32_MAX, 32),
+                          .depth = count("depth", 0, INT32_MAX, 0),
                           .repeats = count("repeats", 1, 1000, 3),
                           .dense = params.flag("dense").value_or(false),
-                          .roof = params.flag("roof").value_or(true)};
+                          .roof = params.flag("roof").value_or(true),
+                          .profile = params.flag("profile").value_or(false)};
   request.run(name, [wanted](Residency::Lease model) { return std::make_unique<Benchmark>(std::move(model), wanted); });
 }
 
@@ -57,7 +59,7 @@ void tokenize(const Request& request) {
   const auto model = request.services.residency.open(request.model());
   ChatPrompt prompt;
   if (source == "text") {
-    params.forbid_beside(source, {"tools", "template_variables"});
+    params.forbid_beside(source, {"tools", "template_variables", "enable_thinking", "reasoning_effort"});
     const EncodeOptions options{add_special.value_or(true), parse_special.value_or(false), space_prefix.value_or(true)};
     prompt.tokens = model->tokenizer.encode(params.required_string(source), options);
   } else if (add_special || parse_special || space_prefix) {

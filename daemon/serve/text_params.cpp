@@ -1,6 +1,31 @@
 #include "daemon/serve/text_params.hpp"
 
+#include <algorithm>
+
 namespace powerinfer {
+namespace {
+
+constexpr std::string_view kEfforts[] = {"none", "minimal", "low", "medium", "high", "xhigh", "max"};
+
+void add_thinking_variables(Json& variables, const Params& params) {
+  const std::optional<bool> thinks = params.flag("enable_thinking");
+  if (thinks) variables.set(ThinkingFormat::kSwitch, *thinks);
+  const std::optional<std::string> effort = params.string("reasoning_effort");
+  if (!effort) return;
+  if (std::ranges::count(kEfforts, *effort) == 0) {
+    fail(ErrorKind::kInvalidParams, "reasoning_effort must be none, minimal, low, medium, high, xhigh or max, not '{}'",
+         abridged(*effort));
+  }
+  if (*effort != "none") {
+    variables.set(ThinkingFormat::kEffort, *effort);
+  } else if (thinks.value_or(false)) {
+    fail(ErrorKind::kInvalidParams, "reasoning_effort none switches thinking off; leave out that or enable_thinking");
+  } else {
+    variables.set(ThinkingFormat::kSwitch, false);
+  }
+}
+
+}  // namespace
 
 // An ordinary model skips nothing anyway, so its requests all share steps and cached texts.
 Skipping skipping_for(const Params& params, const Model& model) {
@@ -37,11 +62,11 @@ Tools tools_from(const Params& params) {
 }
 
 ChatPrompt chat_prompt(const Params& params, const Tools& tools, const ChatFormat& format) {
-  const Json& variables = params["template_variables"];
-  if (!variables.is_null() && !variables.is_object())
+  Json variables = params["template_variables"].is_null() ? Json::Object() : params["template_variables"];
+  if (!variables.is_object())
     fail(ErrorKind::kInvalidParams, "template_variables must be an object, not {}", variables.type_name());
-  return format.prompt(params["messages"], tools.definitions,
-                       variables.is_null() ? Json::Object() : variables.as_object());
+  add_thinking_variables(variables, params);
+  return format.prompt(params["messages"], tools.definitions, variables.as_object());
 }
 
 }  // namespace powerinfer

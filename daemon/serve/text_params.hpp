@@ -15,7 +15,7 @@ std::vector<Token> tokens_of(const Json& input, std::string_view name, const Tok
 std::vector<Token> plain_prompt(const Params& params, std::string_view source, const Tokenizer& tokenizer);
 
 Tools tools_from(const Params& params);
-// From `messages` and `template_variables`.
+// From `messages`, `template_variables`, `enable_thinking` and `reasoning_effort`.
 ChatPrompt chat_prompt(const Params& params, const Tools& tools, const ChatFormat& format);
 
 }  // namespace powerinfer

@@ -91,7 +91,8 @@ pi_work Fragment::run(std::span<const Token> tokens, const std::vector<const flo
                        .token_count = static_cast<std::uint32_t>(placed.size()),
                        .sequence_count = 1,
                        .peer = &peer,
-                       .audited_rows = audited_rows};
+                       .audited_rows = audited_rows,
+                       .settle = 1};
   bench_.host.submit(*program_, batch);
   return bench_.host.wait(*program_);
 }

@@ -9,26 +9,38 @@ namespace {
 
 constexpr std::size_t kTokensPerAuditedRow = 16;
 
-// The first layer starts with a norm, and each ends by adding its network's result.
+template <class Ops>
+auto first_of(pi_op_kind kind, Ops first, Ops last) {
+  return std::ranges::find(first, last, std::uint32_t{kind}, &pi_op::kind);
+}
+
+// The first layer starts with a norm, and each ends with the first sum after its network.
 std::size_t start_of_layer(const Graph& graph, std::size_t layer) {
   const auto is_norm = [](const pi_op& op) { return op.kind == PI_RMS_NORM || op.kind == PI_LAYER_NORM; };
   auto at = std::ranges::find_if(graph.ops, is_norm);
-  for (; layer > 0; --layer)
-    at = std::ranges::find(at, graph.ops.end(), std::uint32_t{PI_FEED_FORWARD}, &pi_op::kind) + 2;
+  for (; layer > 0; --layer) at = first_of(PI_ADD, first_of(PI_FEED_FORWARD, at, graph.ops.end()), graph.ops.end()) + 1;
   return at - graph.ops.begin();
 }
-
-}  // namespace
 
 std::span<const pi_op> ops_of_layer(const Graph& graph, std::size_t layer) {
   return std::span(graph.ops).first(start_of_layer(graph, layer + 1)).subspan(start_of_layer(graph, layer));
 }
 
+}  // namespace
+
 std::span<const pi_op> ops_of_head(const Graph& graph) {
   return std::span(graph.ops).subspan(start_of_layer(graph, graph.dimensions.layers));
 }
 
-const pi_op& network_of_layer(const Graph& graph, std::size_t layer) { return ops_of_layer(graph, layer).rbegin()[1]; }
+const pi_op& network_of_layer(const Graph& graph, std::size_t layer) {
+  const std::span ops = ops_of_layer(graph, layer);
+  return *first_of(PI_FEED_FORWARD, ops.begin(), ops.end());
+}
+
+float Observation::squared_gain(std::size_t token) const {
+  const float given = squared_length(results[token]);
+  return given > 0 ? squared_length(additions[token]) / given : 1;
+}
 
 Rows embed(const Workbench& bench, const Graph& graph, const Texts& texts) {
   const auto ops = std::span(graph.ops).first(start_of_layer(graph, 0));
@@ -54,29 +66,33 @@ LayerCounts run_layer(const Workbench& bench, const Graph& graph, std::size_t la
   const std::span recorded = ops_of_layer(graph, layer);
   std::vector<pi_op> ops(recorded.begin(), recorded.end());
   std::vector<pi_id> outputs{ops.back().result};
-  Rows inputs, scores;
+  Observation seen;
+  std::vector<float*> destinations{nullptr};
+  const auto observe = [&](pi_id value, Rows& rows) {
+    rows = Rows(texts.longest(), graph.value_widths[value]);
+    outputs.push_back(value);
+    destinations.push_back(rows.values.data());
+  };
   if (observer) {
-    pi_op& network = ops.rbegin()[1];
-    outputs.push_back(network.inputs[0]);
-    inputs = Rows(texts.longest(), graph.dimensions.width);
-    if (network.inputs[1] != 0) {
-      outputs.push_back(std::exchange(network.inputs[1], 0));
-      scores = Rows(texts.longest(), graph.dimensions.neurons);
-    }
+    pi_op& network = *first_of(PI_FEED_FORWARD, ops.begin(), ops.end());
+    observe(network.inputs[0], seen.inputs);
+    observe(network.result, seen.results);
+    observe(ops.back().inputs[1], seen.additions);
+    if (network.inputs[1] != 0) observe(std::exchange(network.inputs[1], 0), seen.scores);
   }
   Fragment fragment(bench, graph, ops, {ops.front().inputs[0]}, outputs, texts.longest());
   LayerCounts counts{std::vector<std::uint32_t>(graph.dimensions.neurons)};
   std::vector<std::uint32_t> unprofiled = counts.fired;
   for (Rows* stream : streams) {
     for (const Window& window : texts.windows) {
-      float* rows = (*stream)[window.first_row].data();
-      const pi_work work = fragment.run(window.tokens, {rows}, {rows, inputs.values.data(), scores.values.data()},
-                                        window.tokens.size() / kTokensPerAuditedRow);
+      destinations[0] = (*stream)[window.first_row].data();
+      const pi_work work =
+          fragment.run(window.tokens, {destinations[0]}, destinations, window.tokens.size() / kTokensPerAuditedRow);
       fragment.add_activations(window.is_profiled ? counts.fired : unprofiled);
       counts.tokens += window.is_profiled ? window.tokens.size() : 0;
       counts.audit_found += work.audit_found;
       counts.audit_missed += work.audit_missed;
-      if (observer) observer(window, inputs, scores);
+      if (observer) observer(window, seen);
     }
   }
   bench.release_pages();

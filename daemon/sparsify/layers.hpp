@@ -9,7 +9,6 @@
 // between two layers, with a row for each token of the texts.
 namespace powerinfer::sparsify {
 
-std::span<const pi_op> ops_of_layer(const Graph& graph, std::size_t layer);
 // From the last layer's stream to the logits.
 std::span<const pi_op> ops_of_head(const Graph& graph);
 const pi_op& network_of_layer(const Graph& graph, std::size_t layer);
@@ -27,8 +26,17 @@ struct LayerCounts {
   double recall() const;
 };
 
-// The network's input and, if it has a predictor, its scores: a row for each token of the window.
-using Observer = std::function<void(const Window& window, const Rows& inputs, const Rows& scores)>;
+// Each has a row for each token of a window.
+struct Observation {
+  Rows inputs;  // of the network
+  Rows scores;  // none without a predictor
+  Rows results;
+  Rows additions;  // to the stream: the results, after any norm or scale
+
+  // By how much an error in the result grows on its way into the stream.
+  float squared_gain(std::size_t token) const;
+};
+using Observer = std::function<void(const Window& window, const Observation& seen)>;
 
 // Moves each stream past the layer. With an observer, the predictor's scores select nothing.
 LayerCounts run_layer(const Workbench& bench, const Graph& graph, std::size_t layer, const Texts& texts,

@@ -52,6 +52,7 @@ double decode_speed(const Workbench& bench, const Graph& graph, Skipping skippin
   std::vector<float> logits(graph.dimensions.vocabulary);
   std::vector<Clock::duration> steps;
   Clock::duration spent{};
+  engine.measure_next_step();
   for (const Token& token : tokens.first(std::min(tokens.size(), kMostSteps))) {
     if (steps.size() >= kLeastSteps && spent - steps.front() > kEnough) break;
     stop_if_cancelled(bench.control);

@@ -1,6 +1,7 @@
 #include "daemon/sparsify/sparsify.hpp"
 
 #include <cmath>
+#include <cstring>
 
 #include "daemon/sparsify/prepared_file.hpp"
 #include "daemon/sparsify/published_files.hpp"
@@ -34,12 +35,31 @@ std::string activation_under_predictors(const SourceModel& model, const Graph& g
   return "relu";
 }
 
+// Neurons are reordered and picked matrix by matrix, so a gate that is the first half of `up` becomes a tensor.
+void split_fused_gates(SourceModel& model, const Dimensions& dimensions) {
+  std::vector<SourceTensor> gates;
+  for (SourceTensor& up : model.tensors) {
+    const std::size_t role = up.name.find(".ffn_up.");
+    if (role == std::string::npos) continue;
+    const std::size_t axis = up.name.ends_with(".bias") ? 0 : 1;
+    if ((axis == 0 ? up.columns() : up.rows()) != std::uint64_t{2} * dimensions.neurons) continue;
+    up.shape.resize(axis + 1);
+    up.shape[axis] = dimensions.neurons;
+    SourceTensor& gate = gates.emplace_back(up);
+    gate.name.replace(role, std::strlen(".ffn_up"), ".ffn_gate");
+    gate.data = up.data.first(up.data.size() / 2);
+    up.data = up.data.last(up.data.size() / 2);
+  }
+  model.tensors.insert(model.tensors.end(), gates.begin(), gates.end());
+}
+
 void complete_source(PrepareJob& job, const SparsifyRequest& request, const Graph& graph, const JobControl& control) {
   SourceModel& model = job.model;
   const bool joins = !std::holds_alternative<std::monostate>(request.predictors);
   model.metadata.set_string("powerinfer.activation",
                             joins ? activation_under_predictors(model, graph, control) : graph.activation);
   remove_prepared_parts(model);
+  split_fused_gates(model, graph.dimensions);
   if (const auto* repository = std::get_if<PullRequest>(&request.predictors)) {
     download_predictors(*repository, graph.dimensions.layers, *job.draft, control);
     join_predictors(job.draft->downloads(), graph.dimensions, model);
@@ -80,6 +100,12 @@ Verdict spend_budget(const Workbench& bench, const WorkingModel& model, const Co
 
 SparseModel run_job(PrepareJob& job, const SparsifyRequest& request, const Device& host, const JobControl& control) {
   const Graph source = record_source(job.model, request.source);
+  if (source.dimensions.experts != 0) {
+    fail(ErrorKind::kInvalidParams,
+         "{} is a mixture of experts, whose router already skips most weights at no loss; leave out --max-loss and "
+         "--predictors, and use --type to make it smaller",
+         request.source.string());
+  }
   const bool has_published = (job.model.sparse && !job.model.prepared) || request.predictors.index() != 0;
   if (!request.max_loss && !has_published) {
     fail(ErrorKind::kInvalidParams, "{} has no published predictors to profile; add --max-loss",

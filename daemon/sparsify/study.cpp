@@ -80,15 +80,16 @@ std::vector<LayerStudy> study_layers(const Workbench& bench, const WorkingModel&
     Samples samples{.tried = Rows(0, dimensions.width),
                     .published_scores = Rows(0, dimensions.neurons),
                     .others = Rows(0, dimensions.width)};
-    const Observer collect = [&](const Window& window, const Rows& inputs, const Rows& scores) {
+    const Observer collect = [&](const Window& window, const Observation& seen) {
       for (std::size_t i = 0; i < window.tokens.size(); ++i) {
         const Role role = roles[window.first_row + i];
-        if (role == Role::kFitted && is_rectified) samples.others.append(inputs[i]);
+        if (role == Role::kFitted && is_rectified) samples.others.append(seen.inputs[i]);
         if (role != Role::kTried) continue;
-        samples.tried.append(inputs[i]);
+        samples.tried.append(seen.inputs[i]);
         samples.kinds.push_back(window.kind);
-        samples.stream_energies.push_back(squared_length(stream[window.first_row + i]));
-        if (scores.count() != 0) samples.published_scores.append(scores[i]);
+        samples.stream_energies.push_back(squared_length(stream[window.first_row + i]) /
+                                          std::max(seen.squared_gain(i), 1e-12F));
+        if (seen.scores.count() != 0) samples.published_scores.append(seen.scores[i]);
       }
     };
     const LayerCounts counts = run_layer(bench, graph, layer, texts, {&stream}, collect);

@@ -64,7 +64,7 @@ WorkingModel::WorkingModel(const Workbench& bench, std::optional<TensorType> typ
 Tensor WorkingModel::converted(const SourceTensor& tensor, TensorType type, StageMeter& meter) const {
   Tensor result{tensor.name, type, tensor.rows() == 1 ? std::vector{tensor.columns()} : tensor.shape, tensor.data};
   const bool is_aligned = reinterpret_cast<std::uintptr_t>(tensor.data.data()) % sizeof(float) == 0;
-  if (type == tensor.type && !tensor.transposed && !tensor.row_order && is_aligned) {
+  if (type == tensor.type && !tensor.transposed && !tensor.row_order && !tensor.make_row && is_aligned) {
     meter.advance(tensor.data.size());
     return result;
   }

@@ -104,14 +104,6 @@ std::string portable_file_name(std::string_view name) {
   return safe;
 }
 
-std::string ascii_lower(std::string_view text) {
-  std::string lower(text);
-  for (char& c : lower) {
-    if (c >= 'A' && c <= 'Z') c += 'a' - 'A';
-  }
-  return lower;
-}
-
 std::optional<FileLock> FileLock::try_take(const fs::path& path) {
   if (Descriptor lock = platform::try_lock_file(path)) return FileLock(path, std::move(lock));
   if (errno != EWOULDBLOCK) fail_on_path("write", path);

@@ -8,6 +8,7 @@
 
 #include "daemon/store/input_path.hpp"
 #include "platform/descriptor.hpp"
+#include "protocol/ascii.hpp"
 
 // Small file operations. Each throws storage_failed, naming the path, unless it says otherwise.
 namespace powerinfer {
@@ -27,7 +28,6 @@ std::uint64_t folder_bytes(const std::filesystem::path& folder);
 
 // A single file name that Windows accepts too, and as near to `name` as possible.
 std::string portable_file_name(std::string_view name);
-std::string ascii_lower(std::string_view text);
 
 // Excludes other threads and other processes, and ends with its process however that ends.
 class FileLock {

@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "platform/mapping.hpp"
+#include "plugins/common/machine.hpp"
 #include "plugins/common/pages.hpp"
 #include "protocol/error.hpp"
 
@@ -99,7 +100,7 @@ MappedFile::~MappedFile() {
 void MappedFile::page_in(const std::function<bool()>& cancelled) const {
   constexpr std::size_t kPiece = std::size_t{16} << 20;
   const std::size_t page = page_bytes();
-  if (bytes_.size() > installed_memory() / 10 * 9) return;
+  if (bytes_.size() > total_memory() / 10 * 9) return;
   for (std::size_t start = 0; start < bytes_.size() && !cancelled(); start += kPiece) {
     const std::size_t end = std::min(start + kPiece, bytes_.size());
     for (std::size_t at = start; at < end; at += page) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "protocol/ascii.hpp"
 #include "protocol/error.hpp"
 #include "protocol/sizes.hpp"
 #include "protocol/utf8.hpp"
@@ -31,7 +32,7 @@ void require_valid_model_name(std::string_view name) {
     fail(ErrorKind::kInvalidParams, "a model's name has at most {} bytes, not {}; choose a shorter one",
          kMaxModelNameBytes, name.size());
   }
-  const bool has_control = std::ranges::any_of(name, [](unsigned char c) { return c < ' ' || c == 0x7F; });
+  const bool has_control = std::ranges::any_of(name, is_ascii_control);
   if (has_control || valid_utf8_prefix(name) != name.size()) {
     fail(ErrorKind::kInvalidParams, "a model's name must be UTF-8 without control characters; choose another");
   }

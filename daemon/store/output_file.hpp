@@ -15,7 +15,7 @@ class OutputFile {
   enum class Mode { kEmpty, kKeepContent };
 
   explicit OutputFile(std::filesystem::path path, Mode mode = Mode::kEmpty);
-  // One that is open already. Throws invalid_params unless it is empty, and open for writing.
+  // One that is open already. Throws invalid_params unless it is empty, and open for reading and writing.
   OutputFile(std::filesystem::path name, Descriptor passed);
 
   int descriptor() const { return descriptor_.get(); }

@@ -13,7 +13,9 @@ void require_place(const Gguf& part, std::size_t index, std::size_t parts) {
   const std::int64_t count = std::max<std::int64_t>(part.metadata.integer("split.count").value_or(1), 1);
   const std::int64_t number = part.metadata.integer("split.no").value_or(0);
   if (std::cmp_not_equal(count, parts) || (count > 1 && std::cmp_not_equal(number, index))) {
-    fail(ErrorKind::kBadModel, "it is part {} of {}, but is not named so; give the parts their own names back",
+    fail(ErrorKind::kBadModel,
+         "it is part {} of {}, but is not named so; give the parts their own names back, or in the Hugging Face cache "
+         "use those under snapshots/",
          static_cast<std::uint64_t>(number) + 1, count);
   }
 }

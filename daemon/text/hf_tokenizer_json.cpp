@@ -59,7 +59,7 @@ const PreTokenizer& recognise_pre_tokenizer(const Json& file, const Steps& steps
   const bool nfc = !normalizers.empty();
   const bool ignore_merges = flag_or(file["model"]["ignore_merges"], false);
   for (const PreTokenizer& known : pre_tokenizers()) {
-    if (known.nfc != nfc || known.ignore_merges != ignore_merges) continue;
+    if (known.nfc != nfc || (known.ignore_merges != ignore_merges && !known.merges_make_every_token)) continue;
     // The steps after ByteLevel see the spelling of bytes. Only Falcon has any.
     if (!is_byte_level_step(steps.back()) && known.names.front() != "falcon") continue;
     if (std::ranges::equal(patterns, known.patterns)) return known;
@@ -87,8 +87,8 @@ void read_metaspace(const Json& step, const Json& model, HfTokenizer& tokenizer)
 }
 
 // A converted SentencePiece model marks spaces in its normalizer, or with a Metaspace step.
-void read_space_marking(const Json& file, const Steps& steps, HfTokenizer& tokenizer) {
-  bool marks_spaces = !steps.empty();
+void read_space_marking(const Json& file, Steps steps, HfTokenizer& tokenizer) {
+  bool marks_spaces = false;
   for (const Json* normalizer : steps_of(file["normalizer"], "normalizers")) {
     const Json& step = *normalizer;
     if (step["type"] == "Prepend" && step["prepend"] == kSpaceMark && !tokenizer.add_space_prefix) {
@@ -99,7 +99,12 @@ void read_space_marking(const Json& file, const Steps& steps, HfTokenizer& token
       refuse_part("normalizer", step);
     }
   }
-  if (!marks_spaces || steps.size() > 1 || flag_or(file["model"]["ignore_merges"], false)) {
+  // Gemma's then splits at the spaces, of which none are left.
+  std::erase_if(steps, [&](const Json* step) {
+    return marks_spaces && (*step)["type"] == "Split" && (*step)["pattern"]["String"] == " " &&
+           !flag_or((*step)["invert"], false);
+  });
+  if ((!marks_spaces && steps.empty()) || steps.size() > 1 || flag_or(file["model"]["ignore_merges"], false)) {
     refuse_part("pre-tokenizer", file["pre_tokenizer"]);
   }
   if (!steps.empty()) read_metaspace(*steps.front(), file["model"], tokenizer);

@@ -16,6 +16,14 @@ constexpr std::string_view kLlama3Pattern =
 constexpr std::string_view kQwen2Pattern =
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*)"
     R"(|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view kO200kPattern =
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?)"
+    R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?)"
+    R"(|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view kTekkenPattern =
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
+    R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
+    R"(|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 constexpr std::string_view kThreeDigitsPattern = "[0-9][0-9][0-9]";
 constexpr std::string_view kLineEndPattern = R"([\r\n])";
 constexpr std::string_view kDeepSeekCjkPattern = "[\u4E00-\u9FA5\u0800-\u4E00\uAC00-\uD7FF]+";
@@ -50,6 +58,8 @@ std::vector<PreTokenizer> make_pre_tokenizers() {
       {.names = {"smaug-bpe", "dbrx"}, .patterns = {kLlama3Pattern}},
       {.names = {"qwen2", "deepseek-r1-qwen"}, .patterns = {kQwen2Pattern}, .nfc = true},
       {.names = {"stablelm2"}, .patterns = {kQwen2Pattern}},
+      {.names = {"gpt-4o"}, .patterns = {kO200kPattern}, .ignore_merges = true, .merges_make_every_token = true},
+      {.names = {"tekken"}, .patterns = {kTekkenPattern}, .ignore_merges = true, .adds_bos = true},
       {.names = {"deepseek-coder"},
        .patterns = {kLineEndPattern, R"(\s?\p{L}+)", R"(\s?\p{P}+)", kDeepSeekCjkPattern, kDigitPattern}},
       {.names = {"deepseek-llm"},
@@ -81,7 +91,8 @@ const PreTokenizer& pre_tokenizer_of(const Metadata& metadata) {
   if (name != "default") return pre_tokenizer_named(name);
   const std::string architecture = metadata.string("general.architecture").value_or("");
   if (architecture == "gpt2" || architecture == "opt") return pre_tokenizer_named("gpt-2");
-  if (architecture == "falcon" || architecture == "qwen2") return pre_tokenizer_named(architecture);
+  if (architecture == "falcon") return pre_tokenizer_named(architecture);
+  if (architecture == "qwen2" || architecture == "qwen2moe") return pre_tokenizer_named("qwen2");
   fail(ErrorKind::kUnsupportedModel,
        "it names no pre-tokenizer in {}, and the architecture \"{:.80}\" does not imply one; convert the model again "
        "with `pi prepare`, or download a newer file",

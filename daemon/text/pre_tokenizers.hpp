@@ -22,8 +22,9 @@ struct PreTokenizer {
   // The steps in tokenizer.json, where they differ from `patterns` in a way that cannot change a token.
   std::vector<std::string_view> published;
   bool nfc = false;
-  bool ignore_merges = false;  // a word that is a token is taken whole
-  bool adds_bos = false;       // unless the file says otherwise
+  bool ignore_merges = false;            // a word that is a token is taken whole
+  bool adds_bos = false;                 // unless the file says otherwise
+  bool merges_make_every_token = false;  // so ignore_merges changes nothing, and tokenizer.json has it either way
 };
 
 std::span<const PreTokenizer> pre_tokenizers();

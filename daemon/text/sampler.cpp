@@ -141,12 +141,19 @@ void Sampler::keep_probable(float best_logit) {
   // Both rules keep some of the likeliest, so min-p can go first and leave less to sort.
   std::erase_if(candidates_, [this](const Candidate& candidate) { return candidate.weight < params_.min_p; });
   if (params_.top_p == 1) return;
-  std::sort(candidates_.begin(), candidates_.end(), kLikelier);
-  std::size_t kept = 1;
-  for (double sum = candidates_.front().weight; sum < wanted && kept < candidates_.size(); ++kept) {
-    sum += candidates_[kept].weight;
-  }
-  candidates_.resize(kept);
+  // A few tokens usually make up the sum, so sorting goes only as far as it must.
+  auto kept = candidates_.begin();
+  auto sorted = kept;
+  double sum = 0;
+  do {
+    if (kept == sorted) {
+      sorted += std::min(64 + 3 * (sorted - candidates_.begin()), candidates_.end() - sorted);
+      std::nth_element(kept, sorted, candidates_.end(), kLikelier);
+      std::sort(kept, sorted, kLikelier);
+    }
+    sum += kept++->weight;
+  } while (sum < wanted && kept != candidates_.end());
+  candidates_.erase(kept, candidates_.end());
 }
 
 Token Sampler::draw(float best_logit) {

@@ -153,7 +153,8 @@ std::optional<Token> Tokenizer::single_token(std::string_view text) const {
   return tokens.size() == 1 ? std::optional(tokens[0]) : std::nullopt;
 }
 
-std::vector<Token> Tokenizer::encode_parts(std::span<const TextPart> parts, bool space_prefix) const {
+std::vector<Token> Tokenizer::encode_parts(std::span<const TextPart> parts, bool space_prefix,
+                                           std::span<const Token> guarded) const {
   const tokenizing::JoinedText joined = tokenizing::join_parts(parts);
   const std::string_view text = joined.text;
   auto range = joined.trusted.begin();
@@ -164,7 +165,7 @@ std::vector<Token> Tokenizer::encode_parts(std::span<const TextPart> parts, bool
     while (range != joined.trusted.end() && range->end <= at) ++range;
     const std::size_t trusted = range != joined.trusted.end() && range->start <= at ? range->end - at : 0;
     const tokenizing::AddedToken* added = parts_->added_tokens.match(text.substr(at), trusted);
-    if (added == nullptr) continue;
+    if (added == nullptr || (added->text.size() > trusted && std::ranges::count(guarded, added->token) != 0)) continue;
     const std::string_view before = text.substr(done, at - done);
     const std::string_view after = text.substr(at + added->text.size());
     parts_->encode_stretch(added->strips_left ? tokenizing::trim_end(before) : before, space_prefix, tokens);
@@ -202,7 +203,6 @@ const PieceTrie& Tokenizer::piece_trie() const {
 
 std::string_view Tokenizer::piece(Token token) const { return parts_->vocabulary.pieces[parts_->checked(token)]; }
 std::string_view Tokenizer::spelling(Token token) const { return parts_->vocabulary.spellings[parts_->checked(token)]; }
-bool Tokenizer::ends_generation(Token token) const { return std::ranges::binary_search(end_tokens(), token); }
 std::span<const Token> Tokenizer::end_tokens() const { return parts_->vocabulary.end_tokens; }
 std::optional<Token> Tokenizer::bos() const { return parts_->vocabulary.bos; }
 std::optional<Token> Tokenizer::eos() const { return parts_->vocabulary.eos; }

@@ -38,8 +38,9 @@ class Tokenizer {
   // Throws invalid_params for text that is not UTF-8, or that the vocabulary has no token for.
   std::vector<Token> encode(std::string_view text, EncodeOptions options = {}) const;
   // Encodes the parts as one text, without BOS or EOS. A control token is recognised only where all of its spelling
-  // lies in parts with parse_special.
-  std::vector<Token> encode_parts(std::span<const TextPart> parts, bool space_prefix = true) const;
+  // lies in parts with parse_special, and so are the added tokens in `guarded`.
+  std::vector<Token> encode_parts(std::span<const TextPart> parts, bool space_prefix = true,
+                                  std::span<const Token> guarded = {}) const;
   // The token that has this whole text to itself, control tokens included.
   std::optional<Token> single_token(std::string_view text) const;
   // The inverse of encode(): without control tokens, or the space that SentencePiece puts first. Tokens that stop
@@ -54,7 +55,6 @@ class Tokenizer {
   // The first call makes it.
   const PieceTrie& piece_trie() const;
 
-  bool ends_generation(Token token) const;
   std::span<const Token> end_tokens() const;
   std::optional<Token> bos() const;
   std::optional<Token> eos() const;

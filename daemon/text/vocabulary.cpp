@@ -1,7 +1,6 @@
 #include "daemon/text/vocabulary.hpp"
 
 #include <algorithm>
-#include <array>
 
 #include "daemon/text/spelling.hpp"
 #include "protocol/error.hpp"
@@ -10,12 +9,36 @@ namespace powerinfer::tokenizing {
 namespace {
 
 // Files often name only one of the tokens that their model ends a turn with.
-bool is_known_end(std::string_view spelling) {
-  static constexpr auto kEnds = std::to_array<std::string_view>(
-      {"</s>", "<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end|>", "<|EOT|>",
-       "<EOT>", "▁<EOT>", "<end_of_turn>", "<|end_of_turn|>", "<|END_OF_TURN_TOKEN|>", "<｜end▁of▁sentence｜>"});
-  return std::ranges::find(kEnds, spelling) != kEnds.end();
-}
+class KnownEnds {
+ public:
+  explicit KnownEnds(const TokenStrings& spellings) {
+    for (Token token = 0; token < spellings.size(); ++token) {
+      // To gpt-oss, <|end|> ends only one of a turn's messages. To Gemma, </s> is a tag of HTML.
+      if (spellings[token] == "<|return|>") std::erase(ends_, "<|end|>");
+      if (spellings[token] == "<end_of_turn>") std::erase(ends_, "</s>");
+    }
+  }
+
+  bool contains(std::string_view spelling) const { return std::ranges::find(ends_, spelling) != ends_.end(); }
+
+ private:
+  std::vector<std::string_view> ends_{"</s>",
+                                      "<|endoftext|>",
+                                      "<|end_of_text|>",
+                                      "<|im_end|>",
+                                      "<|eot_id|>",
+                                      "<|eom_id|>",
+                                      "<|end|>",
+                                      "<|EOT|>",
+                                      "<EOT>",
+                                      "▁<EOT>",
+                                      "<end_of_turn>",
+                                      "<|end_of_turn|>",
+                                      "<|END_OF_TURN_TOKEN|>",
+                                      "<|return|>",
+                                      "<|call|>",
+                                      "<｜end▁of▁sentence｜>"};
+};
 
 bool is_bracketed(std::string_view spelling) { return spelling.starts_with('<') && spelling.ends_with('>'); }
 
@@ -62,33 +85,33 @@ TokenType stated_type(std::int64_t number, Token token) {
   return number == 0 ? TokenType::kNormal : static_cast<TokenType>(number);
 }
 
-TokenType type_by_spelling(std::string_view spelling) {
-  const bool control = spelling == "<unk>" || is_known_end(spelling) || looks_like_control(spelling);
+TokenType type_by_spelling(std::string_view spelling, const KnownEnds& known_ends) {
+  const bool control = spelling == "<unk>" || known_ends.contains(spelling) || looks_like_control(spelling);
   return control ? TokenType::kControl : TokenType::kNormal;
 }
 
 // Converters have marked padding and control tokens as user-defined, which would let any text produce them.
-TokenType repaired_type(const Vocabulary& vocabulary, Token token, TokenType type) {
+TokenType repaired_type(const Vocabulary& vocabulary, Token token, TokenType type, const KnownEnds& known_ends) {
   const std::string_view spelling = vocabulary.spellings[token];
   if (type == TokenType::kNormal || type == TokenType::kByte) {
     return vocabulary.sentence_piece && fallback_byte(spelling) ? TokenType::kByte : TokenType::kNormal;
   }
   if (spelling == padding_spelling(token)) return TokenType::kUnused;
   if (type == TokenType::kUnknown) return TokenType::kControl;
-  if (type == TokenType::kUserDefined && (looks_like_control(spelling) || is_known_end(spelling))) {
+  if (type == TokenType::kUserDefined && (looks_like_control(spelling) || known_ends.contains(spelling))) {
     return TokenType::kControl;
   }
   return type;
 }
 
-std::vector<TokenType> read_types(const Metadata& metadata, const Vocabulary& vocabulary) {
+std::vector<TokenType> read_types(const Metadata& metadata, const Vocabulary& vocabulary, const KnownEnds& known_ends) {
   const Metadata::Integers* numbers = metadata.integers(kTypesKey);
   if (numbers != nullptr) require_one_for_each_token(kTypesKey, numbers->size(), vocabulary.size());
   std::vector<TokenType> types(vocabulary.size());
   for (Token token = 0; token < vocabulary.size(); ++token) {
-    const TokenType type =
-        numbers != nullptr ? stated_type((*numbers)[token], token) : type_by_spelling(vocabulary.spellings[token]);
-    types[token] = repaired_type(vocabulary, token, type);
+    const TokenType type = numbers != nullptr ? stated_type((*numbers)[token], token)
+                                              : type_by_spelling(vocabulary.spellings[token], known_ends);
+    types[token] = repaired_type(vocabulary, token, type, known_ends);
   }
   return types;
 }
@@ -101,14 +124,15 @@ std::optional<Token> default_token(const Vocabulary& vocabulary, Token in_senten
   return fits ? std::optional(token) : std::nullopt;
 }
 
-std::vector<Token> read_end_tokens(const Metadata& metadata, const Vocabulary& vocabulary) {
+std::vector<Token> read_end_tokens(const Metadata& metadata, const Vocabulary& vocabulary,
+                                   const KnownEnds& known_ends) {
   std::vector<Token> ends = listed_tokens(metadata, kEndTokensKey, vocabulary.size());
   if (vocabulary.eos) ends.push_back(*vocabulary.eos);
   for (const char* key : {kEotKey, kEomKey}) {
     if (const std::optional<Token> token = named_token(metadata, key, vocabulary.size())) ends.push_back(*token);
   }
   for (Token token = 0; token < vocabulary.size(); ++token) {
-    if (vocabulary.types[token] == TokenType::kControl && is_known_end(vocabulary.spellings[token])) {
+    if (vocabulary.types[token] == TokenType::kControl && known_ends.contains(vocabulary.spellings[token])) {
       ends.push_back(token);
     }
   }
@@ -137,10 +161,11 @@ std::string piece_of(const Vocabulary& vocabulary, Token token) {
 
 Vocabulary::Vocabulary(const Metadata& metadata)
     : sentence_piece(is_sentence_piece(metadata)), spellings(read_spellings(metadata)) {
-  types = read_types(metadata, *this);
+  const KnownEnds known_ends(spellings);
+  types = read_types(metadata, *this, known_ends);
   bos = metadata.contains(kBosKey) ? named_token(metadata, kBosKey, size()) : default_token(*this, 1);
   eos = metadata.contains(kEosKey) ? named_token(metadata, kEosKey, size()) : default_token(*this, 2);
-  end_tokens = read_end_tokens(metadata, *this);
+  end_tokens = read_end_tokens(metadata, *this, known_ends);
   if (bos) mark_as_control(*this, *bos);
   for (const Token token : end_tokens) mark_as_control(*this, token);
   for (Token token = 0; token < size(); ++token) pieces.push_back(piece_of(*this, token));

@@ -16,5 +16,9 @@ void prefer_huge_pages(void* start, std::size_t bytes);
 
 // Takes these pages of a mapped file out of the process's memory. Reading them again brings them back.
 void release_pages(const void* start, std::size_t bytes);
+// That, and makes them the first that the system frees.
+void evict_pages(const void* start, std::size_t bytes);
+// Starts to read them from the file, and does not wait.
+void request_pages(const void* start, std::size_t bytes);
 
 }  // namespace powerinfer

@@ -5,8 +5,8 @@ function(cpu_objects name)
   target_compile_options(${name} PRIVATE $<IF:${POWERINFER_SANITIZED},-O1,-O3>)
 endfunction()
 
-cpu_objects(cpu_core backend.cpp cache.cpp device.cpp feed_forward.cpp memory.cpp product.cpp program.cpp
-            rotation.cpp thread_pool.cpp weights.cpp yields.cpp)
+cpu_objects(cpu_core backend.cpp cache.cpp copies.cpp device.cpp experts.cpp feed_forward.cpp memory.cpp pager.cpp
+            paging.cpp product.cpp program.cpp rotation.cpp routing.cpp selected_rows.cpp thread_pool.cpp weights.cpp yields.cpp)
 cpu_objects(cpu_portable kernels/portable.cpp)
 set(instruction_sets cpu_portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

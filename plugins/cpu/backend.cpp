@@ -30,7 +30,7 @@ pi_status device_open(const pi_device_options* options, pi_device** device, pi_t
   return guarded(error, [&] {
     const std::size_t threads =
         options->threads != 0 ? options->threads : powerinfer::usable_cores(powerinfer::allowed_processors());
-    *device = new pi_device{{cpu::choose_kernels(), cpu::ThreadPool(threads)}};
+    *device = new pi_device{{cpu::choose_kernels(), cpu::choose_lone_streams(), cpu::ThreadPool(threads)}};
   });
 }
 

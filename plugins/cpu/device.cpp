@@ -21,7 +21,7 @@ double Device::measure_bandwidth() {
            [&](std::size_t begin, std::size_t end) { std::memset(bytes + begin * kPiece, 1, (end - begin) * kPiece); });
   double best = 0;
   for (int round = 0; round < kRounds; ++round) {
-    for (const std::size_t streams : {1, 4, 8}) {
+    for (const std::size_t streams : {1, 2, 4, 8}) {
       const auto start = std::chrono::steady_clock::now();
       pool.run(kPieces, [&](std::size_t begin, std::size_t end) {
         kernels.read_memory(bytes + begin * kPiece, (end - begin) * kPiece, streams);

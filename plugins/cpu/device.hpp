@@ -7,6 +7,7 @@ namespace powerinfer::cpu {
 
 struct Device {
   const Kernels& kernels;
+  bool prefers_lone_streams;
   ThreadPool pool;
 
   // The best rate, in bytes a second, at which all threads together read memory that no cache holds.

@@ -1,6 +1,7 @@
 #include "plugins/cpu/feed_forward.hpp"
 
 #include "plugins/cpu/neuron_list.hpp"
+#include "plugins/cpu/stopwatch.hpp"
 #include "plugins/cpu/yields.hpp"
 
 namespace powerinfer::cpu {
@@ -39,7 +40,9 @@ void sum_neuron_rows(const Step& step, const Linear& down, bool skip_nothing, Ac
 
 FeedForward::FeedForward(const Weights& weights, std::span<const pi_op> ops, std::size_t max_neurons,
                          std::size_t max_tokens)
-    : yields_(max_neurons * max_tokens * sizeof(float)), gates_(max_neurons * max_tokens * sizeof(float)) {
+    : yields_(max_neurons * max_tokens * sizeof(float)),
+      gates_(max_neurons * max_tokens * sizeof(float)),
+      selected_rows_(weights, ops, max_tokens) {
   for (const pi_op& op : ops) {
     if (pi_skips(&op) == 0) continue;
     const std::size_t end = std::size_t{op.feed_forward.first_counter} + weights.matrix(op.feed_forward.up.weight).rows;
@@ -56,8 +59,9 @@ void FeedForward::run(const Step& step, const pi_op& op, PackedInput& packed, Ac
   const pi_feed_forward& network = op.feed_forward;
   const Projection down{Linear::of(step.weights, network.down), result};
   const Activations yields{yields_.as<float>(), step.weights.matrix(network.up.weight).rows};
-  Yields(step, op, scores, {gates_.as<float>(), yields.width}, yields)
+  Yields(step, op, scores, {gates_.as<float>(), yields.width}, yields, selected_rows_)
       .compute(packed, input, pi_skips(&op) != 0 ? &activations_[network.first_counter] : nullptr);
+  const DownStopwatch stopwatch(step.cost, step.work);
   if (network.neuron_major != 0) {
     sum_neuron_rows(step, down.linear, network.skip_nothing != 0, yields, result);
   } else {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "plugins/cpu/product.hpp"
+#include "plugins/cpu/selected_rows.hpp"
 
 namespace powerinfer::cpu {
 
@@ -17,6 +17,7 @@ class FeedForward {
  private:
   Memory yields_;
   Memory gates_;
+  SelectedRows selected_rows_;
   std::vector<std::uint32_t> activations_;
 };
 

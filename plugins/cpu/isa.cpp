@@ -23,4 +23,12 @@ const Kernels& choose_kernels() {
                 "POWERINFER_CPU_ISA is '" + wanted + "', which this CPU cannot run; unset it or choose from " + names);
 }
 
+bool choose_lone_streams() {
+  const char* variable = std::getenv("POWERINFER_CPU_STREAMS");
+  const std::string wanted = variable != nullptr ? variable : "";
+  if (wanted.empty()) return lone_stream_is_faster();
+  if (wanted == "one" || wanted == "several") return wanted == "one";
+  throw Failure(PI_FAILED, "POWERINFER_CPU_STREAMS is '" + wanted + "'; give one or several, or unset it");
+}
+
 }  // namespace powerinfer::cpu

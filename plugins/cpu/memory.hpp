@@ -28,7 +28,14 @@ class Memory {
   std::size_t bytes_ = 0;
 };
 
-// Unmaps the whole pages of this part of a mapped file. Reading them again brings them back.
+// What this process can still take, but at most POWERINFER_CPU_MEMORY bytes.
+std::size_t spare_memory();
+
+// These take a part of a mapped file. The first unmaps its whole pages, and the second frees them too. Reading them
+// again brings them back.
 void release_file_pages(const void* start, std::size_t bytes);
+void evict_file_pages(const void* start, std::size_t bytes);
+// Starts to read it, and does not wait.
+void request_file_pages(const void* start, std::size_t bytes);
 
 }  // namespace powerinfer::cpu

@@ -2,15 +2,14 @@
 
 #include <span>
 
-#include "plugins/cpu/memory.hpp"
-#include "plugins/cpu/step.hpp"
+#include "plugins/cpu/tiles.hpp"
 
 namespace powerinfer::cpu {
 
 // An input in the forms that the product kernels read, cut into tiles of tokens.
 class PackedInput {
  public:
-  PackedInput(std::size_t max_width, std::size_t max_tokens);
+  PackedInput(std::size_t max_width, std::size_t max_tokens) : tiles_(max_width, max_tokens) {}
 
   // Forgets the previous input.
   void start(const Step& step, Activations input, std::size_t tile_tokens = kTileTokens);
@@ -18,12 +17,16 @@ class PackedInput {
   void pack_for(const Step& step, const Matrix& matrix);
 
   std::size_t tile_tokens() const { return tile_tokens_; }
+  const QuantizedUnit* units_of(std::size_t first_token) const { return tiles_.units_of(tile_at(first_token)); }
   // y[token * y_stride + i] = rows[i] . input[first_token + token], for the tile that starts at `first_token`.
-  void multiply(const Matrix& matrix, const Rows& rows, std::size_t first_token, float* y, std::size_t y_stride) const;
+  void multiply(const Matrix& matrix, const Rows& rows, std::size_t first_token, float* y, std::size_t y_stride) const {
+    tiles_.multiply(matrix, rows, tile_at(first_token), y, y_stride);
+  }
 
  private:
-  Memory floats_;
-  Memory quantized_;
+  Tile tile_at(std::size_t first) const { return {input_.width, first, std::min(tile_tokens_, tokens_ - first)}; }
+
+  Tiles tiles_;
   bool has_floats_ = false;
   bool has_quantized_ = false;
   Activations input_;
@@ -31,12 +34,13 @@ class PackedInput {
   std::size_t tile_tokens_ = 1;
 };
 
-// activation(matrix * x + bias)
+// activation(matrix * x + bias), under a soft cap unless that is 0
 struct Linear {
   const Matrix* matrix = nullptr;
   const float* bias = nullptr;
   std::uint32_t activation = PI_IDENTITY;
   float threshold = 0;
+  float soft_cap = 0;
 
   static Linear of(const Weights& weights, pi_linear linear, std::uint32_t activation = PI_IDENTITY,
                    float threshold = 0);

@@ -5,16 +5,18 @@
 #include <functional>
 
 #include "plugins/common/failure.hpp"
+#include "plugins/cpu/stopwatch.hpp"
 
 namespace powerinfer::cpu {
 namespace {
 
 bool is_known(const pi_op& op) {
-  if (op.kind == PI_PROJECT) return op.project.activation <= PI_GELU_TANH;
-  if (op.kind == PI_FEED_FORWARD) {
-    return std::max(op.feed_forward.gate_activation, op.feed_forward.up_activation) <= PI_GELU_TANH;
+  if (op.kind == PI_PROJECT) return op.project.activation <= PI_CLAMPED_PLUS_ONE;
+  if (op.kind == PI_EXPERTS && op.feed_forward.routing.shares > PI_SIGMOID_OF_CHOSEN) return false;
+  if (op.kind == PI_FEED_FORWARD || op.kind == PI_EXPERTS) {
+    return std::max(op.feed_forward.gate_activation, op.feed_forward.up_activation) <= PI_CLAMPED_PLUS_ONE;
   }
-  return op.kind >= PI_EMBED_TOKEN && op.kind <= PI_RECEIVE;
+  return op.kind >= PI_EMBED_TOKEN && op.kind <= PI_EXPERTS;
 }
 
 std::vector<pi_op> checked_ops(const pi_program_spec& spec) {
@@ -52,6 +54,17 @@ void embed(const Step& step, const pi_op& op, Activations result) {
   step.work.bytes_read += step.tokens * table.row_bytes;
 }
 
+void normalize_parts(const Step& step, const pi_op& op, Activations input, Activations result) {
+  const std::size_t part = step.weights.matrix(op.norm.weight).columns;
+  step.for_each_token(result.width, [&](std::size_t token) {
+    for (std::size_t first = 0; first < result.width; first += part) {
+      step.kernels.normalize(input[token] + first, part, op.kind == PI_LAYER_NORM, op.norm.epsilon,
+                             step.weights.vector(op.norm.weight), step.weights.vector(op.norm.bias),
+                             result[token] + first);
+    }
+  });
+}
+
 }  // namespace
 
 Program::Program(const Weights& weights, const Cache* cache, const pi_program_spec& spec)
@@ -61,6 +74,8 @@ Program::Program(const Weights& weights, const Cache* cache, const pi_program_sp
       result_(spec.result),
       packed_(widest_input(weights, spec), spec.max_tokens),
       feed_forward_(weights, ops_, most_neurons(weights, ops_), spec.max_tokens),
+      paging_(Paging::if_needed(weights, ops_)),
+      experts_(weights, ops_, spec.max_tokens, paging_.get()),
       rotation_(kMaxHeadSize / 2, spec.max_tokens) {
   for (pi_id id = 0; id < spec.buffer_count; ++id) {
     const std::size_t width = spec.buffer_widths[id];
@@ -74,12 +89,20 @@ void Program::run(const pi_batch& batch, pi_work& work) {
   work = {.struct_size = work.struct_size};
   if (result_ != 0) buffers_[result_].data = batch.results;
   device.pool.limit(batch.threads);
+  weights_.for_each_copies([&](Copies& copies) { batch.settle != 0 ? copies.finish(device.pool) : copies.hold_off(); });
   rotation_.start_step();
+  if (paging_ != nullptr) paging_->start_step(batch);
   for (std::span<const pi_op> ops = ops_; !ops.empty();) {
     const pi_op& op = ops.front();
-    const Step step{device.kernels, device.pool, weights_,
-                    batch,          work,        op.outputs_only != 0 ? batch.output_count : batch.token_count};
+    const std::size_t tokens = op.outputs_only != 0 ? batch.output_count : batch.token_count;
+    pi_op_cost* const cost = batch.op_costs != nullptr ? batch.op_costs + (&op - ops_.data()) : nullptr;
+    const Step step{device.kernels, device.pool, weights_, batch, work, tokens, cost};
+    const OpStopwatch stopwatch(cost, work);
     std::size_t done = 1;
+    if (paging_ != nullptr && step.tokens != 0) {
+      paging_->before(step, op, buffers_[op.inputs[1]]);
+      if (op.kind == PI_ATTEND) select_experts_early(step, op);
+    }
     if (op.kind == PI_SEND || op.kind == PI_RECEIVE) {
       exchange(*batch.peer, op);
     } else if (step.tokens != 0 && op.kind == PI_PROJECT) {
@@ -87,8 +110,20 @@ void Program::run(const pi_batch& batch, pi_work& work) {
     } else if (step.tokens != 0) {
       run_op(step, op);
     }
+    if (paging_ != nullptr) paging_->after(step, ops[done - 1]);
     ops = ops.subspan(done);
   }
+  if (batch.output_count != 0) weights_.for_each_copies([](Copies& copies) { copies.start(); });
+}
+
+// Where the router comes before attention, as in SmallThinker, the disk can read while the host attends.
+void Program::select_experts_early(const Step& step, const pi_op& attention) {
+  const std::span<const pi_op> rest(&attention, ops_.data() + ops_.size());
+  const auto mixture = std::ranges::find(rest, PI_EXPERTS, &pi_op::kind);
+  if (mixture == rest.end() || mixture->outputs_only != attention.outputs_only) return;
+  const pi_id scores = mixture->inputs[1];
+  if (std::ranges::count(rest.begin(), mixture, scores, &pi_op::result) == 0)
+    experts_.select(step, *mixture, buffers_[scores]);
 }
 
 void Program::exchange(const pi_peer& peer, const pi_op& op) {
@@ -105,7 +140,8 @@ std::size_t Program::run_projections(const Step& step, std::span<const pi_op> op
   std::size_t count = 0;
   for (const pi_op& op : ops.first(std::min(ops.size(), projections.size()))) {
     if (op.kind != PI_PROJECT || op.inputs[0] != input) break;
-    projections[count++] = {Linear::of(weights_, op.project.linear, op.project.activation), buffers_[op.result]};
+    projections[count] = {Linear::of(weights_, op.project.linear, op.project.activation), buffers_[op.result]};
+    projections[count++].linear.soft_cap = op.project.soft_cap;
   }
   project(step, packed_, buffers_[input], {projections.data(), count});
   return count;
@@ -121,10 +157,7 @@ void Program::run_op(const Step& step, const pi_op& op) {
       return embed(step, op, result);
     case PI_RMS_NORM:
     case PI_LAYER_NORM:
-      return step.for_each_token(result.width, [&](std::size_t token) {
-        step.kernels.normalize(input[token], result.width, op.kind == PI_LAYER_NORM, op.norm.epsilon,
-                               weights_.vector(op.norm.weight), weights_.vector(op.norm.bias), result[token]);
-      });
+      return normalize_parts(step, op, input, result);
     case PI_ROTATE:
       return rotation_.run(step, op.rotate, input, result);
     case PI_ATTEND:
@@ -132,9 +165,17 @@ void Program::run_op(const Step& step, const pi_op& op) {
       return cache_->attend(step, op.attend, input, result);
     case PI_FEED_FORWARD:
       return feed_forward_.run(step, op, packed_, input, second, result);
+    case PI_EXPERTS:
+      if (!experts_.has_selected(op)) experts_.select(step, op, second);
+      return experts_.compute(step, op, input, result);
     case PI_ADD:
       return step.for_each_token(result.width, [&](std::size_t token) {
         std::transform(input[token], input[token] + result.width, second[token], result[token], std::plus());
+      });
+    case PI_SCALE:
+      return step.for_each_token(result.width, [&](std::size_t token) {
+        const float factor = op.inputs[1] != 0 ? op.scale.factor * *second[token] : op.scale.factor;
+        std::transform(input[token], input[token] + result.width, result[token], [=](float x) { return x * factor; });
       });
     case PI_KEEP_OUTPUTS:
       return step.for_each_token(result.width, [&](std::size_t row) {

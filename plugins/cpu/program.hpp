@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "plugins/cpu/cache.hpp"
+#include "plugins/cpu/experts.hpp"
 #include "plugins/cpu/feed_forward.hpp"
 #include "plugins/cpu/rotation.hpp"
 
@@ -15,10 +16,14 @@ class Program {
   Program(const Weights& weights, const Cache* cache, const pi_program_spec& spec);
 
   void run(const pi_batch& batch, pi_work& work);
-  void move_activations_to(std::uint32_t* counts) { feed_forward_.move_activations_to(counts); }
+  void move_activations_to(std::uint32_t* counts) {
+    feed_forward_.move_activations_to(counts);
+    experts_.move_activations_to(counts);
+  }
 
  private:
   void exchange(const pi_peer& peer, const pi_op& op);
+  void select_experts_early(const Step& step, const pi_op& attention);
   void run_op(const Step& step, const pi_op& op);
   // Runs the leading projections that share an input, and returns how many there were.
   std::size_t run_projections(const Step& step, std::span<const pi_op> ops);
@@ -31,6 +36,8 @@ class Program {
   std::vector<Activations> buffers_;
   PackedInput packed_;
   FeedForward feed_forward_;
+  std::unique_ptr<Paging> paging_;  // null if the weights fit in memory
+  Experts experts_;
   Rotation rotation_;
 };
 

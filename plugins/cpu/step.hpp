@@ -22,6 +22,7 @@ struct Step {
   const pi_batch& batch;
   pi_work& work;
   std::size_t tokens;  // rows of the operation's result
+  pi_op_cost* cost;    // null unless the operation is timed
 
   // For light work of about `width` operations a token, which is shared out only where that pays.
   template <class Task>

@@ -59,18 +59,18 @@ void ThreadPool::share(const Job& job) {
     ++alarms_;
     wake_all(alarms_);
   }
-  work_on_job();
+  work_on_job(0);
   for (std::size_t attempts = 0; unfinished_.load(std::memory_order_acquire) != 0; ++attempts) back_off(attempts);
 }
 
-bool ThreadPool::work_on_job() {
+bool ThreadPool::work_on_job(std::size_t thread) {
   bool worked = false;
   for (std::size_t left = unclaimed_.load(std::memory_order_relaxed); left != 0;) {
     const std::size_t claim = std::max<std::size_t>(1, left / (2 * threads_));
     if (!unclaimed_.compare_exchange_weak(left, left - claim, std::memory_order_acquire, std::memory_order_relaxed)) {
       continue;
     }
-    job_.call(job_.state, job_.count - left, job_.count - left + claim);
+    job_.call(job_.state, job_.count - left, job_.count - left + claim, thread);
     unfinished_.fetch_sub(claim, std::memory_order_release);
     left = unclaimed_.load(std::memory_order_relaxed);
     worked = true;
@@ -86,7 +86,7 @@ void ThreadPool::serve(std::size_t number) {
       continue;
     }
     const Clock::time_point deadline = Clock::now() + kSpinTime;
-    for (std::size_t attempts = 0; !work_on_job(); ++attempts) {
+    for (std::size_t attempts = 0; !work_on_job(number); ++attempts) {
       if (!back_off(attempts) || Clock::now() < deadline) continue;
       const std::uint32_t alarms = alarms_;
       ++sleepers_;

@@ -23,25 +23,34 @@ class ThreadPool {
   void limit(std::size_t threads);
 
   // Calls task(begin, end) on ranges that together cover [0, count): long ones first, so that memory streams, and short
-  // ones last, so that the threads finish together. The task must not throw.
+  // ones last, so that the threads finish together. The task must not throw. It may take a third argument, the
+  // number of its thread.
   template <class Task>
   void run(std::size_t count, const Task& task) {
     if (count == 0) return;
-    if (count == 1 || working_.load(std::memory_order_relaxed) == 1) return task(0, count);
-    share({&task, count, [](const void* state, std::size_t begin, std::size_t end) {
-             (*static_cast<const Task*>(state))(begin, end);
-           }});
+    if (count == 1 || working_.load(std::memory_order_relaxed) == 1) return call<Task>(&task, 0, count, 0);
+    share({&task, count, call<Task>});
   }
 
  private:
   struct Job {
     const void* state;
     std::size_t count;
-    void (*call)(const void* state, std::size_t begin, std::size_t end);
+    void (*call)(const void* state, std::size_t begin, std::size_t end, std::size_t thread);
   };
 
+  template <class Task>
+  static void call(const void* state, std::size_t begin, std::size_t end, std::size_t thread) {
+    const Task& task = *static_cast<const Task*>(state);
+    if constexpr (requires { task(begin, end, thread); }) {
+      task(begin, end, thread);
+    } else {
+      task(begin, end);
+    }
+  }
+
   void share(const Job& job);
-  bool work_on_job();
+  bool work_on_job(std::size_t thread);
   void serve(std::size_t number);
   void stop();
 

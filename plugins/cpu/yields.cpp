@@ -21,7 +21,8 @@ void apply_floors(const float* floors, const NeuronList& list, float* values) {
 
 }  // namespace
 
-Yields::Yields(const Step& step, const pi_op& op, Activations scores, Activations gates, Activations yields)
+Yields::Yields(const Step& step, const pi_op& op, Activations scores, Activations gates, Activations yields,
+               SelectedRows& selected_rows)
     : step_(step),
       network_(op.feed_forward),
       gate_(Linear::of(step.weights, network_.gate, network_.gate_activation, network_.activation_threshold)),
@@ -31,6 +32,8 @@ Yields::Yields(const Step& step, const pi_op& op, Activations scores, Activation
       scores_(scores),
       gates_(gates),
       yields_(yields),
+      selected_rows_(SelectedRows::suits(step.weights, op) ? &selected_rows : nullptr),
+      stages_(selected_rows_ != nullptr && SelectedRows::pays_to_stage(step)),
       skips_(pi_skips(&op) != 0),
       needs_all_(scores.data == nullptr && up_.matrix->picks == nullptr),
       multiplies_up_(needs_all_ && (!skips_ || gate_.matrix == nullptr || step.tokens >= kWorthTiling)) {}
@@ -38,11 +41,14 @@ Yields::Yields(const Step& step, const pi_op& op, Activations scores, Activation
 template <class Task>
 void Yields::for_each_span(const Task& task) const {
   constexpr std::size_t kGrain = 128;
-  step_.pool.run(divide_up(yields_.width, kGrain), [&](std::size_t begin, std::size_t end) {
-    end = std::min(end * kGrain, yields_.width);
-    for (std::size_t first = begin * kGrain; first < end; first += span_for(step_)) {
-      task(first, std::min(first + span_for(step_), end));
-    }
+  const std::size_t grains = divide_up(yields_.width, kGrain);
+  step_.pool.run(grains, [&](std::size_t from, std::size_t to, std::size_t thread) {
+    // From the end: a prepared file has most of the work in its first neurons, and the last ranges are the short ones.
+    const std::size_t begin = grains - to;
+    const std::size_t end = std::min((grains - from) * kGrain, yields_.width);
+    const std::size_t span = stages_ ? SelectedRows::kStagedNeurons : span_for(step_);
+    for (std::size_t first = begin * kGrain; first < end; first += span)
+      task(first, std::min(first + span, end), thread);
   });
 }
 
@@ -53,9 +59,13 @@ void Yields::compute(PackedInput& packed, Activations input, std::uint32_t* acti
   if (gate_.matrix != nullptr) packed.pack_for(step_, *gate_.matrix);
   packed.pack_for(step_, *up_.matrix);
   if (needs_all_ && !skips_) return yield_all(packed);
-  for_each_span([&](std::size_t first, std::size_t last) { yield_span(packed, first, last, activations); });
+  if (selected_rows_ != nullptr) selected_rows_->spread(step_, *up_.matrix, packed);
+  for_each_span([&](std::size_t first, std::size_t last, std::size_t thread) {
+    yield_span(packed, first, last, thread, activations);
+  });
   if (scores_.data != nullptr && step_.batch.audited_rows != 0 && step_.batch.audited_counter == network_.first_counter)
-    for_each_span([&](std::size_t first, std::size_t last) { audit_span(packed, first, last); });
+    for_each_span(
+        [&](std::size_t first, std::size_t last, std::size_t /*thread*/) { audit_span(packed, first, last); });
 }
 
 void Yields::yield_all(const PackedInput& input) const {
@@ -87,9 +97,28 @@ void Yields::select(std::size_t token, std::size_t first, std::size_t last, Neur
     chosen.add_if(scores_[token][chosen.neurons[i]] >= network_.score_threshold, chosen.neurons[i], 0);
 }
 
+// The neurons that any token selects.
+void Yields::stage_span(std::size_t first, std::size_t last, std::size_t thread) const {
+  std::uint32_t is_selected[SelectedRows::kStagedNeurons] = {};
+  for (std::size_t token = 0; token < step_.tokens; ++token) {
+    const float* const scores = scores_[token] + first;
+    for (std::size_t i = 0; i < last - first; ++i) is_selected[i] |= scores[i] >= network_.score_threshold ? 1 : 0;
+  }
+  NeuronList list;
+  list.list_own(*up_.matrix, first, last);
+  const std::size_t own = std::exchange(list.count, 0);
+  for (std::size_t i = 0; i < own; ++i) list.add_if(is_selected[list.neurons[i] - first] != 0, list.neurons[i], 0);
+  for (const auto role : {SelectedRows::kGate, SelectedRows::kUp}) {
+    const Matrix* const matrix = (role == SelectedRows::kGate ? gate_ : up_).matrix;
+    if (matrix != nullptr)
+      matrix->kernels->across->stage(*matrix, list.rows(), selected_rows_->stage_of(*matrix, role, thread, first));
+  }
+}
+
 // Selects, computes the gate of the selected neurons, and reads `up` only where the gate fired.
-void Yields::yield_span(const PackedInput& input, std::size_t first, std::size_t last,
+void Yields::yield_span(const PackedInput& input, std::size_t first, std::size_t last, std::size_t thread,
                         std::uint32_t* activations) const {
+  if (stages_) stage_span(first, last, thread);
   NeuronList list;
   float products[kMaxSpan];
   RowTally gate_rows(first, last - first);
@@ -104,7 +133,17 @@ void Yields::yield_span(const PackedInput& input, std::size_t first, std::size_t
       for (std::size_t i = 0; i < list.count; ++i) products[i] = ready[list.neurons[i]];
       return;
     }
-    input.multiply(*linear.matrix, list.rows(), token, products, 0);
+    const Matrix& matrix = *linear.matrix;
+    if (stages_) {
+      const auto role = &linear == &gate_ ? SelectedRows::kGate : SelectedRows::kUp;
+      matrix.kernels->across->multiply_staged(matrix, list.rows(),
+                                              selected_rows_->stage_of(matrix, role, thread, first),
+                                              selected_rows_->token(token), products);
+    } else if (selected_rows_ != nullptr) {
+      matrix.kernels->across->multiply(matrix, list.rows(), selected_rows_->token(token), products);
+    } else {
+      input.multiply(matrix, list.rows(), token, products, 0);
+    }
     linear.finish(step_.kernels, list.rows(), products);
   };
   for (std::size_t token = 0; token < step_.tokens; ++token) {

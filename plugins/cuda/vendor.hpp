@@ -26,6 +26,10 @@ PI_DEVICE Value shuffle_xor(Value value, unsigned mask) {
 PI_DEVICE std::uint64_t ballot(bool vote) { return __ballot_sync(kEveryLane, vote); }
 PI_DEVICE int dot4(int a, int b, int sum) { return __dp4a(a, b, sum); }
 
+PI_DEVICE std::uint32_t pick_bytes(std::uint32_t first_four, std::uint32_t last_four, std::uint32_t numbers) {
+  return __byte_perm(first_four, last_four, numbers & 0x7777);
+}
+
 PI_DEVICE float half_to_float(std::uint16_t half) {
   float value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(half));

@@ -18,6 +18,7 @@
 // A stream's thread runs one block at a time.
 #define PI_SHARED static thread_local
 #define PI_UNROLL
+#define PI_NO_UNROLL
 
 namespace powerinfer::gpu {
 namespace emulated {
@@ -72,6 +73,13 @@ template <class Value>
 inline int count_ones(std::uint64_t bits) { return __builtin_popcountll(bits); }
 inline float float_from_bits(std::uint32_t bits) { return emulated::same_bits<float>(bits); }
 inline std::uint32_t bits_of(float value) { return emulated::same_bits<std::uint32_t>(value); }
+
+inline std::uint32_t pick_bytes(std::uint32_t first_four, std::uint32_t last_four, std::uint32_t numbers) {
+  const std::uint64_t bytes = first_four | std::uint64_t{last_four} << 32;
+  std::uint32_t picked = 0;
+  for (int i = 0; i < 4; ++i) picked |= static_cast<std::uint32_t>(bytes >> (numbers >> 4 * i & 7) * 8 & 0xFF) << 8 * i;
+  return picked;
+}
 
 #ifdef __F16C__
 inline int dot4(int a, int b, int sum) {

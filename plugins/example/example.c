@@ -1,4 +1,5 @@
-/* A whole backend in plain C, for F32 and F16 models: one thread, one token at a time, and no attempt at speed.
+/* A whole backend in plain C, for F32 and F16 models without experts: one thread, one token at a time, and no attempt
+ * at speed.
  *
  *   cc -O2 -shared -fPIC $(pkg-config --cflags powerinfer-plugin) example.c -lm -o example.so
  *   sudo cp example.so "$(pkg-config --variable=plugindir powerinfer-plugin)"
@@ -73,6 +74,8 @@ static pi_status weights_load(pi_device* device, const pi_weights* base, const p
   (void)device;
   for (uint32_t i = 0; i < count; ++i) {
     if (tensors[i].rows == 0) continue;
+    if (tensors[i].expert_rows != 0)
+      return refuse(PI_UNSUPPORTED, "runs no mixtures of experts; use --backend cpu", error);
     if (tensors[i].picks != NULL) return refuse(PI_UNSUPPORTED, "cannot share a model with a GPU", error);
     if (tensors[i].type != PI_F32 && tensors[i].type != PI_F16) {
       return refuse(PI_UNSUPPORTED, "runs only F32 and F16 weights; see `pi prepare --type`", error);
@@ -105,6 +108,7 @@ static size_t layer_halves(const pi_cache* cache) {
 
 static pi_status cache_create(pi_device* device, const pi_cache_spec* spec, pi_cache** cache, pi_text* error) {
   (void)device;
+  if (spec->quantized) return refuse(PI_UNSUPPORTED, "keeps keys and values only in F16; use --cache-type f16", error);
   if ((*cache = calloc(1, sizeof **cache)) == NULL) return allocated(NULL, error);
   (*cache)->spec = *spec;
   (*cache)->spec.pages = 0;
@@ -164,10 +168,19 @@ static float activate(uint32_t activation, float threshold, float x) {
       return x / 2 * (1 + erff(x * 0.70710678f));
     case PI_GELU_TANH:
       return x / 2 * (1 + tanhf(0.79788456f * (x + 0.044715f * x * x * x)));
+    case PI_SIGMOID:
+      return 1 / (1 + expf(-x));
+    case PI_CLAMPED_SWISH:
+      x = x > threshold ? threshold : x;
+      return x / (1 + expf(-1.702f * x));
+    case PI_CLAMPED_PLUS_ONE:
+      return 1 + (fabsf(x) > threshold ? copysignf(threshold, x) : x);
     default:
       return x;
   }
 }
+
+static float capped(float soft_cap, float x) { return soft_cap != 0 ? soft_cap * tanhf(x / soft_cap) : x; }
 
 static float linear(pi_program* program, pi_linear map, uint32_t row, const float* x) {
   float sum = weight(program, map.bias, 0, row);
@@ -213,18 +226,22 @@ static void attend(pi_program* program, const pi_op* op, pi_token token, float* 
     stored[i] = program->rows[op->inputs[1]][i];
     stored[values + i] = program->rows[op->inputs[2]][i];
   }
-  program->work.bytes_read += (uint64_t)(token.position + 1) * kv_heads * size * 4;
+  const uint32_t window = op->attend.window;
+  const uint32_t first = window != 0 && token.position >= window ? token.position - window + 1 : 0;
+  program->work.bytes_read += (uint64_t)(token.position + 1 - first) * kv_heads * size * 4;
 
   const float* query = program->rows[op->inputs[0]];
   for (uint32_t head = 0; head < op->attend.heads; ++head, query += size, y += size) {
-    /* Softmax in one pass: the sums shrink whenever a higher score comes. */
-    float highest = -INFINITY, total = 0;
+    /* Softmax in one pass: the sums shrink whenever a higher score comes. A sink is the first score. */
+    float highest = op->attend.sinks != 0 ? weight(program, op->attend.sinks, 0, head) : -INFINITY;
+    float total = op->attend.sinks != 0 ? 1 : 0;
     memset(y, 0, size * sizeof *y);
-    for (uint32_t position = 0; position <= token.position; ++position) {
+    for (uint32_t position = first; position <= token.position; ++position) {
       const _Float16* key = keys_at(program, op->attend.layer, token.sequence, position) +
                             (size_t)(head / (op->attend.heads / kv_heads)) * size;
       float score = 0;
       for (uint32_t i = 0; i < size; ++i) score += query[i] * key[i] * op->attend.scale;
+      score = capped(op->attend.soft_cap, score);
       const float shrink = expf(highest - fmaxf(highest, score));
       highest = fmaxf(highest, score);
       const float share = expf(score - highest);
@@ -276,12 +293,15 @@ static void run(pi_program* program, const pi_op* op, pi_token token) {
       break;
     }
     case PI_RMS_NORM:
-    case PI_LAYER_NORM:
-      normalize(program, op, x, y, width);
+    case PI_LAYER_NORM: {
+      const uint32_t part = program->tensors[op->norm.weight].columns;
+      for (uint32_t i = 0; i < width; i += part) normalize(program, op, x + i, y + i, part);
       break;
+    }
     case PI_PROJECT:
       for (uint32_t i = 0; i < width; ++i) {
-        y[i] = activate(op->project.activation, 0, linear(program, op->project.linear, i, x));
+        y[i] = capped(op->project.soft_cap,
+                      activate(op->project.activation, 0, linear(program, op->project.linear, i, x)));
       }
       break;
     case PI_ROTATE:
@@ -295,6 +315,11 @@ static void run(pi_program* program, const pi_op* op, pi_token token) {
       break;
     case PI_ADD:
       for (uint32_t i = 0; i < width; ++i) y[i] = x[i] + program->rows[op->inputs[1]][i];
+      break;
+    case PI_SCALE:
+      for (uint32_t i = 0; i < width; ++i) {
+        y[i] = x[i] * op->scale.factor * (op->inputs[1] != 0 ? *program->rows[op->inputs[1]] : 1);
+      }
       break;
     case PI_KEEP_OUTPUTS:
       memcpy(y, x, width * sizeof *y);
@@ -324,9 +349,9 @@ static pi_status program_create(pi_weights* weights, pi_cache* cache, const pi_p
   for (const pi_op* op = spec->ops; op != spec->ops + spec->op_count; ++op) {
     const pi_feed_forward* net = &op->feed_forward;
     const int is_net = op->kind == PI_FEED_FORWARD;
-    if (op->kind < PI_EMBED_TOKEN || op->kind > PI_KEEP_OUTPUTS ||
-        (op->kind == PI_PROJECT && op->project.activation > PI_GELU_TANH) ||
-        (is_net && (net->gate_activation > PI_GELU_TANH || net->up_activation > PI_GELU_TANH))) {
+    if (op->kind < PI_EMBED_TOKEN || (op->kind > PI_KEEP_OUTPUTS && op->kind != PI_SCALE) ||
+        (op->kind == PI_PROJECT && op->project.activation > PI_CLAMPED_PLUS_ONE) ||
+        (is_net && (net->gate_activation > PI_CLAMPED_PLUS_ONE || net->up_activation > PI_CLAMPED_PLUS_ONE))) {
       return refuse(PI_UNSUPPORTED, "lacks an operation or an activation of this model; use --backend cpu", error);
     }
     const uint32_t end = pi_skips(op) ? net->first_counter + weights->tensors[net->up.weight].rows : 0;

@@ -8,6 +8,10 @@ namespace powerinfer::gpu {
 namespace {
 
 const pi_cache_spec& checked(const pi_cache_spec& spec) {
+  if (spec.quantized != 0 && spec.head_size % kUnit != 0) {
+    throw Failure(PI_UNSUPPORTED, "attention heads have " + std::to_string(spec.head_size) +
+                                      " values, but Q8_0 keys and values need a multiple of 32; keep them in F16");
+  }
   if (spec.head_size <= kMaxHeadSize) return spec;
   throw Failure(PI_UNSUPPORTED, "attention heads have " + std::to_string(spec.head_size) + " values, but the " +
                                     driver::kName + " plugin takes at most " + std::to_string(kMaxHeadSize));
@@ -23,6 +27,10 @@ Cache::Cache(Device& device, const pi_cache_spec& spec)
       staging_(allocate_pinned(device, layer_bytes_)),
       stream_(device) {}
 
+std::uint64_t Cache::position_bytes() const {
+  return 2 * pi_row_data_bytes(spec_.quantized != 0 ? PI_Q8_0 : PI_F16, spec_.head_size) * spec_.kv_heads;
+}
+
 CacheLayer Cache::layer(std::uint32_t index) const {
   if (index >= spec_.layers) {
     throw Failure(PI_FAILED, "the cache on the GPU has no layer " + std::to_string(index) +
@@ -30,6 +38,8 @@ CacheLayer Cache::layer(std::uint32_t index) const {
   }
   return {.data = part_at<std::uint16_t>(memory_, index * layer_bytes_),
           .page_stride = spec_.layers * layer_bytes_ / sizeof(std::uint16_t),
+          .head_stride = static_cast<std::uint32_t>(layer_bytes_ / sizeof(std::uint16_t) / 2 / spec_.kv_heads),
+          .quantized = spec_.quantized != 0,
           .heads = spec_.kv_heads,
           .head_size = spec_.head_size,
           .padded_size = blocks_for(spec_.head_size, 8) * 8,
@@ -48,9 +58,32 @@ std::uint16_t* Cache::stored(std::uint32_t page, std::uint32_t index) const {
   return own.data + page * own.page_stride;
 }
 
+// A block is 17 halves: its step, then its codes.
+template <class Visit>
+void Cache::for_each_quantized_run(const Visit& visit) const {
+  const std::size_t units = spec_.head_size / kUnit;
+  const std::size_t head_halves = PI_PAGE_TOKENS * units * 17;
+  for (std::size_t block = 0; block < PI_PAGE_TOKENS * units * spec_.kv_heads; ++block) {
+    const std::size_t unit = block % units;
+    const std::size_t slot = block / units / spec_.kv_heads;
+    std::uint16_t* keys = part_at<std::uint16_t>(staging_, 0) + block / units % spec_.kv_heads * head_halves;
+    std::uint16_t* values = keys + spec_.kv_heads * head_halves;
+    const std::size_t steps = PI_PAGE_TOKENS * units * 16;
+    const std::size_t key = 17 * block;
+    const std::size_t value = key + spec_.kv_heads * head_halves;
+    visit(keys + steps + unit * PI_PAGE_TOKENS + slot, key, 1);
+    for (std::size_t part = 0; part < 4; ++part) {
+      visit(keys + ((4 * unit + part) * PI_PAGE_TOKENS + slot) * 4, key + 1 + 4 * part, 4);
+    }
+    visit(values + steps + slot * units + unit, value, 1);
+    visit(values + (slot * units + unit) * 16, value + 1, 16);
+  }
+}
+
 // Calls visit(staged, index in the interface's order, count) for runs of halves that are adjacent in both orders.
 template <class Visit>
 void Cache::for_each_run(const Visit& visit) const {
+  if (spec_.quantized != 0) return for_each_quantized_run(visit);
   const std::size_t size = spec_.head_size;
   const std::size_t padded = pi_round_up(size, 8);
   for (std::size_t head = 0; head < spec_.kv_heads; ++head) {

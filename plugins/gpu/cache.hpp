@@ -12,6 +12,8 @@ class Cache {
   Device& device() const { return device_; }
   std::uint32_t pages() const { return spec_.pages; }
   std::uint64_t bytes() const { return used_bytes(memory_); }
+  // Of one position in one layer, without padding.
+  std::uint64_t position_bytes() const;
   CacheLayer layer(std::uint32_t index) const;
   void require_page(std::uint32_t page) const;
   void copy(std::uint32_t from, std::uint32_t to);
@@ -20,6 +22,8 @@ class Cache {
 
  private:
   std::uint16_t* stored(std::uint32_t page, std::uint32_t index) const;
+  template <class Visit>
+  void for_each_quantized_run(const Visit& visit) const;
   template <class Visit>
   void for_each_run(const Visit& visit) const;
 

@@ -21,6 +21,7 @@ constexpr uint32_t kUnit = 32;
 constexpr uint32_t kMaxHeadSize = 512;
 // Up to this many tokens, a warp for each row is faster than tiles.
 constexpr uint32_t kMaxVectorTokens = 8;
+constexpr uint32_t kTileTokens = 32;
 
 struct Queue {
   driver::Stream* stream;
@@ -28,7 +29,8 @@ struct Queue {
   uint32_t multiprocessors;
 };
 
-// Rows in the layouts of repack.hpp. With picks, row i is the file's row picks[i].
+// Rows in the layouts of repack.hpp. With picks, row i is the file's row picks[i]. A stack is described by its
+// first expert's matrix, which the others follow.
 struct Matrix {
   const uint8_t* data;
   const uint32_t* picks;
@@ -79,6 +81,36 @@ struct Linear {
   const float* bias;
   uint32_t activation;
   float threshold;
+  float soft_cap;
+};
+
+// The place in a stack of an expert that another device has.
+constexpr uint32_t kAbsent = ~0U;
+
+// An expert that a token chose. A token's choices ascend, and the absent ones come last.
+struct alignas(16) Choice {
+  uint32_t expert;
+  uint32_t place;
+  float share;    // if it is absent: 0, or NaN where a score is not finite
+  uint32_t turn;  // among the step's choices of this expert
+};
+
+// Up to kTileTokens choices of one expert, whose numbers are in Routes::members from `first` on.
+struct alignas(16) Group {
+  uint32_t expert;
+  uint32_t place;
+  uint32_t first;
+  uint32_t size;
+};
+
+// What a step's tokens chose. Choice i of token t has the number t * chosen + i, which is also its row of yields.
+struct Routes {
+  Choice* choices;
+  uint32_t chosen;
+  uint32_t* loads;  // how many chose each expert; all 0 between networks
+  Group* groups;    // only for tiles
+  uint32_t group_count;
+  uint32_t* members;
 };
 
 struct Token {
@@ -118,9 +150,12 @@ struct Signals {
 
 // One layer's keys and values: in each page, every head's keys and then every head's values. A head's values are
 // [position][padded_size], and its keys are [padded_size / 8][position][8], so that a warp reads either in order.
+// If they are quantised, those are codes, and the units' F16 steps follow: [position][unit] and [unit][position].
 struct CacheLayer {
   uint16_t* data;
   uint64_t page_stride;
+  uint32_t head_stride;
+  bool quantized;
   uint32_t heads;
   uint32_t head_size;
   uint32_t padded_size;
@@ -149,6 +184,11 @@ struct Prepare {
   Packed packed;
 };
 
+// Normalises each stretch of `size` values by itself. It does not quantise.
+struct NormalizeHeads : Prepare {
+  uint32_t size;
+};
+
 // Rows of any stride. With `sources`, row i comes from row sources[i].
 struct Transfer {
   Count count;
@@ -159,12 +199,18 @@ struct Transfer {
   Output to;
 };
 
+struct Scale : Transfer {
+  float factor;
+  Floats row_factors;  // may have no data
+};
+
 struct Projection {
   Linear linear;
   Output output;
 };
 
 // Several matrices times one input. Unless it is `tiled`, a token's bits do not depend on the others.
+// With routes, they are stacks, and the results have a row for each choice.
 struct Project {
   static constexpr uint32_t kMaxParts = 3;
   Count count;
@@ -172,6 +218,8 @@ struct Project {
   Projection parts[kMaxParts];
   uint32_t part_count;
   bool tiled;
+  Routes routes;
+  bool input_by_choice;  // and not by token; only if it is tiled
 };
 
 // Selects neurons, computes their gates, and reads `up` where a gate fired.
@@ -208,8 +256,40 @@ struct SumRows {
   Output output;
 };
 
-// Turns `queries` and `keys`, then stores the keys and `values` in the cache. Any of those steps may have no data. A
-// result may be the other rotation's input.
+// Makes the tokens' choices, counts them, and groups them if the routes have groups.
+struct Route {
+  Count count;
+  Floats scores;
+  uint32_t shares;
+  const uint32_t* places;  // of each expert
+  Routes routes;
+  uint32_t expert_neurons;
+  uint64_t expert_bytes;
+  uint32_t* activations;  // by place
+  StepHeader* header;
+};
+
+// For each choice, multiplies `yields` by `gates`, and quantises if `packed` has data. It also clears the loads.
+struct GateChoices {
+  Count count;
+  Routes routes;
+  const float* gates;
+  Floats yields;
+  Packed packed;
+};
+
+// For each token, the sum over its choices of the share times `down` applied to the yields.
+struct MixExperts {
+  Count count;
+  Routes routes;
+  Input yields;
+  Linear down;
+  float* terms;  // if the routes have groups: room for a row of results for each choice
+  Output output;
+};
+
+// Turns `queries` and `keys`, then stores the keys and `values` in a cache of halves. Any of those steps may have no
+// data. A result may be the other rotation's input.
 struct Rotate {
   Count count;
   const Token* tokens;
@@ -225,6 +305,14 @@ struct Rotate {
   CacheLayer cache;
 };
 
+struct StoreQuantized {
+  Count count;
+  const Token* tokens;
+  const uint32_t* pages;
+  Floats keys, values;
+  CacheLayer cache;
+};
+
 struct Attend {
   static constexpr uint32_t kMaxSplits = 16;
   Count count;
@@ -233,6 +321,9 @@ struct Attend {
   CacheLayer cache;
   uint32_t heads;
   float scale;
+  uint32_t window;  // 0 for none
+  float soft_cap;
+  const float* sinks;  // may be null
   Floats queries;
   Floats result;
   Packed packed;  // may have data only if heads are whole units
@@ -269,11 +360,17 @@ struct Sweep {
 
 void enqueue(const Queue& queue, const Embed& embed);
 void enqueue(const Queue& queue, const Prepare& prepare);
+void enqueue(const Queue& queue, const NormalizeHeads& norm);
 void enqueue(const Queue& queue, const Transfer& transfer);
+void enqueue(const Queue& queue, const Scale& scale);
 void enqueue(const Queue& queue, const Project& project);
 void enqueue(const Queue& queue, const Yield& yield);
 void enqueue(const Queue& queue, const SumRows& sum);
+void enqueue(const Queue& queue, const Route& route);
+void enqueue(const Queue& queue, const GateChoices& gating);
+void enqueue(const Queue& queue, const MixExperts& mix);
 void enqueue(const Queue& queue, const Rotate& rotate);
+void enqueue(const Queue& queue, const StoreQuantized& storing);
 void enqueue(const Queue& queue, const Attend& attend);
 void enqueue(const Queue& queue, const Publish& publish);
 void enqueue(const Queue& queue, const Await& await);
@@ -283,6 +380,7 @@ void enqueue(const Queue& queue, const Sweep& sweep);
 constexpr uint32_t blocks_for(uint64_t count, uint64_t each) {
   return static_cast<uint32_t>((count + each - 1) / each);
 }
+constexpr uint64_t data_bytes(const Matrix& matrix) { return uint64_t{matrix.rows} * matrix.row_bytes; }
 constexpr bool is_quantized(uint32_t type) { return type != PI_F32 && type != PI_F16 && type != PI_BF16; }
 
 }  // namespace powerinfer::gpu

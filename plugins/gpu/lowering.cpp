@@ -43,6 +43,12 @@ void Lowering::queue_until(std::size_t end) {
       case PI_FEED_FORWARD:
         feed_forward(op);
         break;
+      case PI_EXPERTS:
+        experts(op);
+        break;
+      case PI_SCALE:
+        scale(op);
+        break;
       case PI_SEND:
         send(op);
         break;
@@ -75,7 +81,7 @@ Linear Lowering::linear_of(pi_linear linear, std::uint32_t activation, float thr
 
 bool Lowering::reads_packed(const pi_op& op) const {
   const auto quantized = [&](pi_linear linear) { return is_quantized(space_.weights[linear.weight].matrix.type); };
-  if (op.kind == PI_FEED_FORWARD) return quantized(op.feed_forward.gate) || quantized(op.feed_forward.up);
+  if (is_network(op)) return quantized(op.feed_forward.gate) || quantized(op.feed_forward.up);
   return op.kind == PI_PROJECT && quantized(op.project.linear);
 }
 
@@ -121,9 +127,13 @@ void Lowering::embed(const pi_op& op) {
 }
 
 void Lowering::normalize(const pi_op& op) {
-  enqueue(queue_, Prepare{count_of(op), buffer(op.inputs[0]), space_.weights[op.norm.weight].floats,
-                          space_.weights[op.norm.bias].floats, op.norm.epsilon, op.kind == PI_LAYER_NORM,
-                          written(op.result), packed_if_next_read(op.result)});
+  const Tensor& weight = space_.weights[op.norm.weight];
+  Prepare prepare{count_of(op),    buffer(op.inputs[0]),     weight.floats,     space_.weights[op.norm.bias].floats,
+                  op.norm.epsilon, op.kind == PI_LAYER_NORM, written(op.result)};
+  if (weight.matrix.columns < prepare.input.width)
+    return enqueue(queue_, NormalizeHeads{prepare, weight.matrix.columns});
+  prepare.packed = packed_if_next_read(op.result);
+  enqueue(queue_, prepare);
 }
 
 void Lowering::project(const pi_op& first) {
@@ -141,6 +151,7 @@ void Lowering::project(const pi_op& first) {
     const Floats result = written(ops[i].result);
     project.parts[i] = {linear_of(ops[i].project.linear, ops[i].project.activation),
                         {.result = result.data, .stride = result.stride}};
+    project.parts[i].linear.soft_cap = ops[i].project.soft_cap;
   }
   if (count == 1) project.parts[0].output = output_of(first, packed ? 0 : first.inputs[0]);
   enqueue(queue_, project);
@@ -174,19 +185,29 @@ void Lowering::rotate(const pi_op& op) {
 
 void Lowering::attend(const pi_op& op, Rotate store) {
   const CacheLayer cache = space_.cache->layer(op.attend.layer);
-  store.count = count_of(op);
-  store.tokens = step_.tokens;
-  store.pages = step_.pages;
-  store.head_size = cache.head_size;
-  store.values = buffer(op.inputs[2]);
-  store.cache = cache;
-  enqueue(queue_, store);
+  if (cache.quantized) {
+    // A unit's keys are turned by threads that lie far apart, so they are rounded afterwards.
+    if (store.frequencies != nullptr) enqueue(queue_, store);
+    enqueue(queue_,
+            StoreQuantized{count_of(op), step_.tokens, step_.pages, buffer(op.inputs[1]), buffer(op.inputs[2]), cache});
+  } else {
+    store.count = count_of(op);
+    store.tokens = step_.tokens;
+    store.pages = step_.pages;
+    store.head_size = cache.head_size;
+    store.values = buffer(op.inputs[2]);
+    store.cache = cache;
+    enqueue(queue_, store);
+  }
   enqueue(queue_, Attend{.count = count_of(op),
                          .tokens = step_.tokens,
                          .pages = step_.pages,
                          .cache = cache,
                          .heads = op.attend.heads,
                          .scale = op.attend.scale,
+                         .window = op.attend.window,
+                         .soft_cap = op.attend.soft_cap,
+                         .sinks = space_.weights[op.attend.sinks].floats,
                          .queries = buffer(op.inputs[0]),
                          .result = written(op.result),
                          .packed = cache.head_size % kUnit == 0 ? packed_if_next_read(op.result) : Packed{},
@@ -242,6 +263,56 @@ void Lowering::sum_rows(const pi_op& op, const Floats& yields, float* partials) 
   const std::uint32_t slices = is_tiled(op) ? 1 : std::clamp(std::min(room, down.matrix.rows / 256), 1U, 8U);
   enqueue(queue_, SumRows{count_of(op), down.matrix, space_.weights[op.feed_forward.down.bias].floats, yields,
                           op.feed_forward.skip_nothing == 0, slices, partials, space_.tickets, output_of(op)});
+}
+
+Routes Lowering::route(const pi_op& op) {
+  const pi_feed_forward& network = op.feed_forward;
+  const Tensor& up = space_.weights[network.up.weight];
+  Routes routes = space_.routes;
+  routes.chosen = network.routing.chosen;
+  // No group is empty, and only an expert's last one is not full.
+  const std::uint32_t choices = count_of(op).most * routes.chosen;
+  routes.group_count = std::min(choices, choices / kTileTokens + up.kept);
+  if (!is_tiled(op)) routes.groups = nullptr;
+  enqueue(queue_, Route{.count = count_of(op),
+                        .scores = buffer(op.inputs[1]),
+                        .shares = network.routing.shares,
+                        .places = up.places,
+                        .routes = routes,
+                        .expert_neurons = up.matrix.rows,
+                        .expert_bytes = data_bytes(space_.weights[network.gate.weight].matrix) + data_bytes(up.matrix) +
+                                        data_bytes(space_.weights[network.down.weight].matrix),
+                        .activations = space_.activations + space_.offsets[&op - space_.ops.data()],
+                        .header = step_.header});
+  return routes;
+}
+
+void Lowering::experts(const pi_op& op) {
+  const pi_feed_forward& network = op.feed_forward;
+  const Linear gate = linear_of(network.gate, network.gate_activation, network.activation_threshold);
+  const Linear up = linear_of(network.up, network.up_activation, network.activation_threshold);
+  const Linear down = linear_of(network.down, PI_IDENTITY);
+  const Count count = count_of(op);
+  const Routes routes = route(op);
+  const Floats yields{space_.scratch, up.matrix.rows, blocks_for(up.matrix.rows, 8) * 8};
+  const Packed packed{is_quantized(down.matrix.type) ? space_.packed_yields : nullptr, yields.width / kUnit};
+  float* const gates = yields.data + std::size_t{yields.stride} * count.most * routes.chosen;
+  enqueue(queue_, Project{.count = count,
+                          .input = input_of(op, reads_packed(op)),
+                          .parts = {{gate, {.result = gates, .stride = yields.stride}},
+                                    {up, {.result = yields.data, .stride = yields.stride}}},
+                          .part_count = 2,
+                          .tiled = is_tiled(op),
+                          .routes = routes});
+  enqueue(queue_, GateChoices{count, routes, gates, yields, packed});
+  enqueue(queue_, MixExperts{count, routes, {yields, packed}, down, gates, output_of(op)});
+}
+
+void Lowering::scale(const pi_op& op) {
+  const Floats& from = buffer(op.inputs[0]);
+  enqueue(queue_, Scale{{count_of(op), from.data, nullptr, from.width, from.stride, output_of(op, op.inputs[1])},
+                        op.scale.factor,
+                        buffer(op.inputs[1])});
 }
 
 void Lowering::copy(const pi_op& op) {

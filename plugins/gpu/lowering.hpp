@@ -52,6 +52,9 @@ class Lowering {
   void attend(const pi_op& op, Rotate store);
   void feed_forward(const pi_op& op);
   void sum_rows(const pi_op& op, const Floats& yields, float* partials);
+  Routes route(const pi_op& op);
+  void experts(const pi_op& op);
+  void scale(const pi_op& op);
   void copy(const pi_op& op);
   void send(const pi_op& first);
   void receive(const pi_op& op);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstring>
 #include <utility>
 
 #include "plugins/gpu/work.hpp"
@@ -215,12 +214,12 @@ void Program::move_activations_to(std::uint32_t* counts) {
     driver::clear(stream_.get(), space_.activations, bytes);
   });
   for (std::size_t i = 0; i < space_.ops.size(); ++i) {
-    if (pi_skips(&space_.ops[i]) == 0) continue;
+    if (!has_counters(space_.ops[i])) continue;
     const pi_feed_forward& network = space_.ops[i].feed_forward;
     const Tensor& up = space_.weights[network.up.weight];
     const std::uint32_t* own = reinterpret_cast<const std::uint32_t*>(space_.returned) + space_.offsets[i];
-    for (std::size_t row = 0; row < up.matrix.rows; ++row) {
-      counts[network.first_counter + (up.picks != nullptr ? up.picks[row] : row)] += own[row];
+    for (std::size_t place = 0; place < up.kept; ++place) {
+      counts[network.first_counter + (up.picks != nullptr ? up.picks[place] : place)] += own[place];
     }
   }
 }

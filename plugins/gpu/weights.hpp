@@ -9,9 +9,11 @@ namespace powerinfer::gpu {
 
 struct Tensor {
   Matrix matrix{};
-  float* floats = nullptr;               // of a vector
-  std::uint32_t file_rows = 0;           // picked or not
-  const std::uint32_t* picks = nullptr;  // in host memory
+  float* floats = nullptr;                // of a vector
+  std::uint32_t file_rows = 0;            // picked or not
+  const std::uint32_t* picks = nullptr;   // in host memory
+  std::uint32_t kept = 0;                 // rows, or experts of a stack
+  const std::uint32_t* places = nullptr;  // of each expert of a stack
 };
 
 // Repacked copies of some tensors, in one allocation.
@@ -26,7 +28,7 @@ class Weights {
   const Tensor& operator[](pi_id id) const;
 
  private:
-  void decode_vectors() const;
+  void decode_vectors(std::span<const pi_tensor> tensors) const;
 
   Device& device_;
   std::uint64_t base_bytes_;

@@ -1,17 +1,27 @@
 #include "plugins/gpu/work.hpp"
 
 namespace powerinfer::gpu {
+namespace {
+
+// Those that some token sees.
+std::uint64_t positions_seen(const pi_batch& batch, std::uint32_t window) {
+  std::uint64_t positions = 0;
+  for (std::uint32_t i = 0; i < batch.token_count; ++i) {
+    const std::uint64_t length = batch.tokens[i].position + std::uint64_t{1};
+    if (i != 0 && !ends_its_sequence(batch, i - 1)) {
+      ++positions;
+    } else {
+      positions += window != 0 && window < length ? window : length;
+    }
+  }
+  return positions;
+}
+
+}  // namespace
 
 void count_fixed_work(const Workspace& space, const pi_batch& batch, pi_work& work) {
   work = {.struct_size = work.struct_size};
-  std::uint64_t positions = 0;
-  for (std::uint32_t i = 0; i < batch.token_count; ++i) {
-    if (ends_its_sequence(batch, i)) positions += batch.tokens[i].position + std::uint64_t{1};
-  }
-  const auto bytes_of = [&](pi_linear linear) {
-    const Matrix& matrix = space.weights[linear.weight].matrix;
-    return std::uint64_t{matrix.rows} * matrix.row_bytes;
-  };
+  const auto bytes_of = [&](pi_linear linear) { return data_bytes(space.weights[linear.weight].matrix); };
   for (const pi_op& op : space.ops) {
     const std::uint64_t rows = rows_of(op, batch);
     if (rows == 0) continue;
@@ -20,11 +30,14 @@ void count_fixed_work(const Workspace& space, const pi_batch& batch, pi_work& wo
     } else if (op.kind == PI_PROJECT) {
       work.bytes_read += bytes_of(op.project.linear);
     } else if (op.kind == PI_ATTEND) {
-      work.bytes_read += positions * space.buffers[op.inputs[1]].width * 2 * sizeof(std::uint16_t);
+      work.bytes_read += positions_seen(batch, op.attend.window) * space.cache->position_bytes();
     } else if (op.kind == PI_FEED_FORWARD) {
       const pi_feed_forward& network = op.feed_forward;
       work.neurons_offered += rows * space.weights[network.up.weight].matrix.rows;
       if (network.neuron_major == 0 || network.skip_nothing != 0) work.bytes_read += bytes_of(network.down);
+    } else if (op.kind == PI_EXPERTS) {
+      const Tensor& up = space.weights[op.feed_forward.up.weight];
+      work.neurons_offered += rows * up.kept * up.matrix.rows;
     }
   }
 }

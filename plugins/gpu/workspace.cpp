@@ -7,13 +7,50 @@
 namespace powerinfer::gpu {
 namespace {
 
+bool is_known(const pi_routing& routing) {
+  return routing.experts <= PI_MAX_EXPERTS && routing.chosen != 0 &&
+         routing.chosen <= std::min<std::uint32_t>(routing.experts, PI_MAX_CHOSEN) &&
+         routing.shares <= PI_SIGMOID_OF_CHOSEN;
+}
+
 bool is_known(const pi_op& op) {
-  if (op.kind == PI_PROJECT) return op.project.activation <= PI_GELU_TANH;
-  if (op.kind == PI_FEED_FORWARD) {
+  if (op.kind == PI_PROJECT) return op.project.activation <= PI_CLAMPED_PLUS_ONE;
+  if (is_network(op)) {
     const pi_feed_forward& network = op.feed_forward;
-    return std::max(network.gate_activation, network.up_activation) <= PI_GELU_TANH;
+    return std::max(network.gate_activation, network.up_activation) <= PI_CLAMPED_PLUS_ONE &&
+           (op.kind != PI_EXPERTS || is_known(network.routing));
   }
-  return op.kind >= PI_EMBED_TOKEN && op.kind <= PI_RECEIVE;
+  return op.kind >= PI_EMBED_TOKEN && op.kind <= PI_SCALE;
+}
+
+// The most that any operation needs, for one token.
+struct Needs {
+  std::uint64_t widest = 0;
+  std::uint64_t attention = 0;
+  std::uint64_t experts = 0;
+  std::uint64_t chosen = 0;
+  std::uint64_t choice_floats = 0;
+};
+
+Needs needs_of(const Workspace& space) {
+  Needs needs;
+  const auto raise = [](std::uint64_t& need, std::uint64_t value) { need = std::max(need, value); };
+  for (const pi_op& op : space.ops) {
+    const std::uint64_t width = space.buffers[op.inputs[0]].width;
+    raise(needs.widest, width);
+    if (op.kind == PI_ATTEND) raise(needs.attention, width + 2 * op.attend.heads);
+    if (op.kind == PI_FEED_FORWARD) raise(needs.widest, space.weights[op.feed_forward.up.weight].file_rows);
+    if (op.kind != PI_EXPERTS) continue;
+    const pi_routing& routing = op.feed_forward.routing;
+    const std::uint64_t neurons = space.weights[op.feed_forward.up.weight].matrix.rows;
+    const std::uint64_t results = space.weights[op.feed_forward.down.weight].matrix.rows;
+    const std::uint64_t stride = pi_round_up(neurons, 8);
+    raise(needs.widest, routing.chosen * neurons);
+    raise(needs.experts, routing.experts);
+    raise(needs.chosen, routing.chosen);
+    raise(needs.choice_floats, routing.chosen * (stride + std::max(stride, results)));
+  }
+  return needs;
 }
 
 }  // namespace
@@ -62,23 +99,17 @@ void Workspace::check_ops() const {
   }
 }
 
-// The allowance has 4 floats for each value of the widest input: 3 of scratch, 3/4 packed, and 1/4 of tickets.
+// The allowance has 4 floats for each value of the widest input: 3 of scratch, 3/4 packed, and 1/4 of tickets. Of the
+// words that it has for each choice, 9 are for the routes, and 14 for the padding of its rows in the scratch.
 void Workspace::allocate_device_memory(const Stream& stream) {
-  std::uint64_t widest = 0;
-  std::uint64_t attention = 0;
   for (std::size_t i = 0; i < ops.size(); ++i) {
-    const pi_op& op = ops[i];
-    const std::uint64_t width = buffers[op.inputs[0]].width;
-    widest = std::max(widest, width);
-    if (op.kind == PI_ATTEND) attention = std::max(attention, width + 2 * op.attend.heads);
-    if (op.kind != PI_FEED_FORWARD) continue;
-    const Tensor& up = weights[op.feed_forward.up.weight];
-    widest = std::max<std::uint64_t>(widest, up.file_rows);
     offsets[i] = activation_count;
-    if (pi_skips(&op) != 0) activation_count += up.matrix.rows;
+    if (has_counters(ops[i])) activation_count += weights[ops[i].feed_forward.up.weight].kept;
   }
-  const std::uint64_t values = pi_round_up(widest, kUnit) * max_tokens;
-  scratch_floats = 3 * values + Attend::kMaxSplits * attention;
+  const Needs needs = needs_of(*this);
+  const std::uint64_t values = pi_round_up(needs.widest, kUnit) * max_tokens;
+  const std::uint64_t choices = needs.chosen * max_tokens;
+  scratch_floats = std::max(3 * values + Attend::kMaxSplits * needs.attention, needs.choice_floats * max_tokens);
 
   Layout layout;
   layout.add(StepData::bytes_for(max_tokens, cache_pages()));
@@ -90,6 +121,10 @@ void Workspace::allocate_device_memory(const Stream& stream) {
   const std::uint64_t scratch_start = layout.add(scratch_floats * sizeof(float));
   const std::uint64_t tickets_start = layout.add(values / 4 * sizeof(std::uint32_t));
   const std::uint64_t activations_start = layout.add(activation_count * sizeof(std::uint32_t));
+  const std::uint64_t choices_start = layout.add(choices * sizeof(Choice), 16);
+  const std::uint64_t groups_start = layout.add(choices * sizeof(Group), 16);
+  const std::uint64_t members_start = layout.add(choices * sizeof(std::uint32_t), 16);
+  const std::uint64_t loads_start = layout.add(needs.experts * sizeof(std::uint32_t), 16);
 
   memory = allocate(weights.device(), layout.bytes());
   step = memory.get();
@@ -99,6 +134,10 @@ void Workspace::allocate_device_memory(const Stream& stream) {
   scratch = part_at<float>(memory, scratch_start);
   tickets = part_at<std::uint32_t>(memory, tickets_start);
   activations = part_at<std::uint32_t>(memory, activations_start);
+  routes = {.choices = part_at<Choice>(memory, choices_start),
+            .loads = part_at<std::uint32_t>(memory, loads_start),
+            .groups = part_at<Group>(memory, groups_start),
+            .members = part_at<std::uint32_t>(memory, members_start)};
   stream.complete([&] { driver::clear(stream.get(), memory.get(), layout.bytes()); });
 }
 

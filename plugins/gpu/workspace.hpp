@@ -45,10 +45,12 @@ struct Workspace {
   std::uint8_t* packed_input = nullptr;
   std::uint8_t* packed_yields = nullptr;
   // A network's yields, followed by its gates and then by the partial sums of `down`. Or attention's partial sums.
+  // For experts: each choice's yields, followed by its gates and then by its results.
   float* scratch = nullptr;
   std::uint64_t scratch_floats = 0;
   std::uint32_t* tickets = nullptr;
   std::uint32_t* activations = nullptr;
+  Routes routes{};  // only its pointers are set
 
   Memory pinned;
   Signals* signals = nullptr;
@@ -65,6 +67,8 @@ struct Workspace {
   void allocate_pinned_memory();
 };
 
+inline bool is_network(const pi_op& op) { return op.kind == PI_FEED_FORWARD || op.kind == PI_EXPERTS; }
+inline bool has_counters(const pi_op& op) { return op.kind == PI_EXPERTS || pi_skips(&op) != 0; }
 inline bool is_message(const pi_op& op) { return op.kind == PI_SEND || op.kind == PI_RECEIVE; }
 
 }  // namespace powerinfer::gpu

@@ -36,14 +36,31 @@ typedef struct pi_text {
 } pi_text;
 
 /* GGUF's numbers and block layouts. */
-enum pi_type { PI_F32 = 0, PI_F16 = 1, PI_Q4_0 = 2, PI_Q8_0 = 8, PI_Q4_K = 12, PI_Q6_K = 14, PI_BF16 = 30 };
+enum pi_type {
+  PI_F32 = 0,
+  PI_F16 = 1,
+  PI_Q4_0 = 2,
+  PI_Q4_1 = 3,
+  PI_Q5_0 = 6,
+  PI_Q5_1 = 7,
+  PI_Q8_0 = 8,
+  PI_Q2_K = 10,
+  PI_Q3_K = 11,
+  PI_Q4_K = 12,
+  PI_Q5_K = 13,
+  PI_Q6_K = 14,
+  PI_IQ4_NL = 20,
+  PI_IQ4_XS = 23,
+  PI_BF16 = 30,
+  PI_MXFP4 = 39
+};
 
 /* Our own type, of one bit a weight, for PI_PROJECT alone. A row is 4 bytes for each 32 columns, and then a float, its
  * scale. Of those 32, column 4k + b is the scale if bit k of byte b is set, and else its negative. */
 enum { PI_SIGNS = 256 };
 
 enum pi_tensor_flag {
-  /* Operations only ever multiply by the whole of it, and never pick rows. */
+  /* Operations only ever multiply by the whole of it, or of an expert in it, and never pick rows. */
   PI_TENSOR_WHOLE = 1,
   /* It lies in a mapped file. A plugin that keeps a copy of its own may hand the file's pages back to the system. */
   PI_TENSOR_MAPPED = 2
@@ -60,7 +77,9 @@ typedef struct pi_tensor {
   /* NULL, or the only rows that are ever read, ascending, and at least one. See pi_feed_forward. */
   const uint32_t* picks;
   uint32_t pick_count;
-  uint32_t reserved[5];
+  /* 0, or this is a stack of experts' matrices, with so many rows each. Picks then number experts, not rows. */
+  uint32_t expert_rows;
+  uint32_t reserved[4];
 } pi_tensor;
 
 /* An index into the tensors or the buffers. Entry 0 of each is empty, and stands for "none". */
@@ -72,7 +91,10 @@ enum pi_activation {
   PI_RELU_SQUARED,
   PI_SILU,
   PI_GELU,
-  PI_GELU_TANH
+  PI_GELU_TANH,
+  PI_SIGMOID,
+  PI_CLAMPED_SWISH,   /* c * sigmoid(1.702 * c), where c is x, but at most activation_threshold */
+  PI_CLAMPED_PLUS_ONE /* 1 + x, where x is first held to a magnitude of at most activation_threshold */
 };
 
 /* Each operation writes, for every token, one row of its result from that token's rows of its inputs. */
@@ -88,7 +110,9 @@ enum pi_op_kind {
   PI_ADD,
   PI_KEEP_OUTPUTS, /* row i is the input's row batch.outputs[i] */
   PI_SEND,         /* hands its input to the other device, and has no result */
-  PI_RECEIVE       /* its result comes from the other device */
+  PI_RECEIVE,      /* its result comes from the other device */
+  PI_SCALE,
+  PI_EXPERTS /* inputs: x, and the router's score for each expert. See pi_routing. */
 };
 
 typedef struct pi_embed {
@@ -96,6 +120,7 @@ typedef struct pi_embed {
   uint32_t offset;
 } pi_embed;
 
+/* If the weight is shorter than the row, each part of that length, such as a head, is normalised by itself. */
 typedef struct pi_norm {
   pi_id weight;
   pi_id bias;
@@ -111,7 +136,13 @@ typedef struct pi_linear {
 typedef struct pi_project {
   pi_linear linear;
   uint32_t activation;
+  float soft_cap; /* unless it is 0, each result y then becomes soft_cap * tanh(y / soft_cap) */
 } pi_project;
+
+/* Multiplies the row by `factor`, and by the one value of a second input if there is one. */
+typedef struct pi_scale {
+  float factor;
+} pi_scale;
 
 /* In each head, turns pair j by position * frequencies[j] and multiplies it by `magnitude`. With n frequencies,
  * pair j is (2j, 2j + 1), or (j, j + n) if `split_halves`. The rest of the head is copied. */
@@ -128,7 +159,30 @@ typedef struct pi_attend {
   uint32_t layer;
   uint32_t heads;
   float scale;
+  uint32_t window; /* unless it is 0, a query sees only so many positions, of which its own is the last */
+  float soft_cap;  /* as in pi_project, of each score once it is scaled */
+  pi_id sinks;     /* none, or one more score for each query head, which joins the softmax and has no value */
 } pi_attend;
+
+enum pi_shares {
+  PI_SOFTMAX_OF_CHOSEN,
+  PI_SOFTMAX_OF_ALL,   /* so the shares of the chosen add up to less than 1 */
+  PI_SIGMOID_OF_CHOSEN /* divided by their sum */
+};
+
+/* A token chooses the experts with the highest scores, and of equals the first. The result is the sum, in the order of
+ * their numbers, of each one's share times what its network gives. A score that is not finite makes all of it NaN.
+ *
+ * The networks are those of pi_feed_forward, with a gate and without scores, floors or `neuron_major`. Each matrix is
+ * a stack, and each bias has the experts' vectors end to end. If the three stacks have picks, which are the same for
+ * each, another device adds the other experts' terms. */
+typedef struct pi_routing {
+  uint32_t experts; /* at most PI_MAX_EXPERTS */
+  uint32_t chosen;  /* at most PI_MAX_CHOSEN */
+  uint32_t shares;
+} pi_routing;
+
+enum { PI_MAX_EXPERTS = 1024, PI_MAX_CHOSEN = 32 };
 
 /* Neuron i yields gate_activation(gate[i] * x) * up_activation(up[i] * x); without a gate, only the second factor.
  * The result is `down` applied to those. If there is a second input, it holds a score for each neuron, and a neuron
@@ -149,9 +203,10 @@ typedef struct pi_feed_forward {
   float score_threshold;
   uint32_t neuron_major;  /* `down` has a row for each neuron, not for each output */
   uint32_t skip_nothing;  /* read even the rows of neurons that yield 0, to measure what skipping saves */
-  uint32_t first_counter; /* if it skips: where program_activations puts this network's neuron 0 */
+  uint32_t first_counter; /* if it skips: where program_activations puts its neuron or expert 0 */
   pi_id gate_floors;
   pi_id yield_floors;
+  pi_routing routing; /* for PI_EXPERTS */
 } pi_feed_forward;
 
 /* A model that is split has a program on each device. Its messages are numbered from 0, and both programs come to them
@@ -172,7 +227,8 @@ typedef struct pi_op {
     pi_project project;
     pi_rotate rotate;
     pi_attend attend;
-    pi_feed_forward feed_forward;
+    pi_feed_forward feed_forward; /* for PI_EXPERTS too */
+    pi_scale scale;
     pi_message message;
   };
 } pi_op;
@@ -199,7 +255,8 @@ typedef struct pi_cache_spec {
   uint32_t layers;
   uint32_t kv_heads;
   uint32_t head_size;
-  uint32_t pages; /* a device with its own memory reserves this many, and is never asked for a higher number */
+  uint32_t pages;     /* a device with its own memory reserves this many, and is never asked for a higher number */
+  uint32_t quantized; /* each key and value is rounded to Q8_0, not to F16; head_size is a multiple of 32 */
 } pi_cache_spec;
 
 typedef struct pi_token {
@@ -215,6 +272,14 @@ typedef struct pi_peer {
   pi_status (*take)(void* context, uint32_t message, float* rows, pi_text* error);
   pi_status (*give)(void* context, uint32_t message, const float* rows, pi_text* error);
 } pi_peer;
+
+/* What one operation took. Of operations that are fused, the first has it all. */
+typedef struct pi_op_cost {
+  uint64_t nanoseconds;
+  uint64_t bytes_read;
+  uint64_t down_nanoseconds; /* the part of those two that went to a network's `down` */
+  uint64_t down_bytes_read;
+} pi_op_cost;
 
 /* One step. The tokens of a sequence are adjacent, at consecutive positions. Sequences may share pages, but not one
  * that the step writes to. */
@@ -232,7 +297,9 @@ typedef struct pi_batch {
    * its gate, or `up` if it has none, for the neurons that were not selected too. That changes no result. */
   uint32_t audited_counter;
   uint32_t audited_rows;
-  uint32_t threads; /* the most of the host's threads to use; 0 for all that the device has */
+  uint32_t threads;     /* the most of the host's threads to use; 0 for all that the device has */
+  uint32_t settle;      /* first finish whatever is still being prepared in the background, as before a measurement */
+  pi_op_cost* op_costs; /* NULL, or one for each operation, which a program on the host may add to */
 } pi_batch;
 
 /* What one step did, counted as it ran. */
@@ -241,7 +308,8 @@ typedef struct pi_work {
   uint64_t bytes_read;      /* of weights, keys and values; a row that several tokens share counts once */
   uint64_t neurons_offered; /* each of these three is summed over the tokens, and leaves out what is not picked */
   uint64_t neurons_computed;
-  uint64_t neurons_fired; /* computed, and in a network that skips, with a yield other than 0 */
+  uint64_t
+      neurons_fired; /* computed, and in a network that skips, with a yield other than 0; of a chosen expert, all */
   /* Of the audited rows' picked neurons, those whose audited factor is not 0: the selected ones, and the others. The
    * audit adds to nothing above. */
   uint64_t audit_found;
@@ -317,8 +385,8 @@ typedef struct pi_backend {
   void (*cache_release)(pi_cache* cache, uint32_t page);
   /* Makes one committed page the same as another, in every layer. */
   pi_status (*cache_copy)(pi_cache* cache, uint32_t from, uint32_t to, pi_text* error);
-  /* Each copies one layer of a committed page, as F16 [keys, values][PI_PAGE_TOKENS][kv_heads][head_size]. Positions
-   * that no token has reached hold any bits at all. */
+  /* Each copies one layer of a committed page, as [keys, values][PI_PAGE_TOKENS][kv_heads][head_size] in F16, or in
+   * Q8_0 blocks if the cache is quantised. Positions that no token has reached hold any bits at all. */
   pi_status (*cache_read)(pi_cache* cache, uint32_t page, uint32_t layer, uint16_t* halves, pi_text* error);
   pi_status (*cache_write)(pi_cache* cache, uint32_t page, uint32_t layer, const uint16_t* halves, pi_text* error);
   void (*cache_free)(pi_cache* cache);
@@ -326,7 +394,8 @@ typedef struct pi_backend {
   /* `cache` may be NULL for a program that does not attend. */
   pi_status (*program_create)(pi_weights* weights, pi_cache* cache, const pi_program_spec* spec, pi_program** program,
                               pi_text* error);
-  /* Between steps: adds to counts[first_counter + i] for how many tokens neuron i has fired since the last call. */
+  /* Between steps: adds to counts[first_counter + i] for how many tokens neuron i has fired, or expert i was chosen and
+   * picked, since the last call. */
   pi_status (*program_activations)(pi_program* program, uint32_t* counts, pi_text* error);
   void (*program_free)(pi_program* program);
 

@@ -4,8 +4,8 @@ endif()
 
 # Metal compiles one text at run time, and can include none of our files. The shim compiles the same text.
 set(source "#include <metal_stdlib>\nusing namespace metal;\n")
-foreach(name arguments.hpp common.metal formats.metal rows.metal products.metal feed_forward.metal attention.metal
-             entries.metal)
+foreach(name arguments.hpp common.metal pieces.metal formats.metal super_blocks.metal rows.metal products.metal
+             feed_forward.metal experts.metal cache.metal attention.metal entries.metal)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS kernels/${name})
   file(READ kernels/${name} text)
   string(REPLACE "#pragma once" "" text "${text}")

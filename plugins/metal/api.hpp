@@ -55,7 +55,6 @@ inline constexpr Method<Id(Id, Id*)> new_pipeline{"newComputePipelineStateWithFu
 // MTLCompileOptions, MTLLibrary and MTLComputePipelineState
 inline constexpr Method<void(bool)> set_fast_math{"setFastMathEnabled:"};
 inline constexpr Method<void(Unsigned)> set_language_version{"setLanguageVersion:"};
-inline constexpr Method<Id()> function_names{"functionNames"};
 inline constexpr Method<Id(Id)> new_function{"newFunctionWithName:"};
 inline constexpr Method<Unsigned()> execution_width{"threadExecutionWidth"};
 inline constexpr Method<Unsigned()> max_threads{"maxTotalThreadsPerThreadgroup"};

@@ -42,6 +42,7 @@ Gpu::Gpu(const pi_device_options& options)
   if (options.index != 0) throw Failure(PI_FAILED, "the metal plugin has only device 0");
   const objc::Pool pool;
   device_ = suitable_device();
+  pipelines_.emplace(device_.get());
   name_ = text_of(api::name(device_.get()));
   max_buffer_bytes_ = api::max_buffer_length(device_.get());
   working_set_bytes_ = api::working_set(device_.get());
@@ -90,19 +91,11 @@ Buffer Gpu::wrap(const std::byte* pages, std::size_t bytes) const {
                                       " of the model's file; unload a model, or use --backend cpu");
 }
 
-// Not when the device opens, since the daemon opens it to describe it even where nobody asks for it.
-const Pipelines& Gpu::pipelines() {
-  const std::lock_guard lock(compiling_);
-  if (!pipelines_) pipelines_.emplace(device_.get());
-  return *pipelines_;
-}
-
 objc::Owned Gpu::start(const Commands& commands) {
   // Nothing may throw while an encoder is open.
-  const Pipelines& compiled = pipelines();
   std::vector<objc::Id> states;
   states.reserve(commands.dispatches.size());
-  for (const Commands::Dispatch& dispatch : commands.dispatches) states.push_back(compiled[dispatch.kernel]);
+  for (const Commands::Dispatch& dispatch : commands.dispatches) states.push_back((*pipelines_)[dispatch.kernel]);
 
   const objc::Id command_buffer = api::command_buffer(queue_.get());
   // This kind of encoder is serial.

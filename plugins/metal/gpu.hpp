@@ -4,7 +4,6 @@
 
 #include <atomic>
 #include <chrono>
-#include <mutex>
 #include <optional>
 
 #include "plugins/metal/commands.hpp"
@@ -33,7 +32,6 @@ class Gpu {
 
  private:
   void require_one_buffer(std::size_t bytes) const;
-  const Pipelines& pipelines();
   objc::Owned start(const Commands& commands);
   void await(objc::Id command_buffer);
 
@@ -46,7 +44,6 @@ class Gpu {
   bool reproducible_;
   std::chrono::milliseconds timeout_;
   std::atomic<bool> hung_ = false;
-  std::mutex compiling_;
   std::optional<Pipelines> pipelines_;
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <mutex>
 #include <string>
 #include <unordered_map>
 
@@ -7,14 +8,18 @@
 
 namespace powerinfer::metal {
 
-// Every kernel, compiled for one MTLDevice.
+// The kernels, for one MTLDevice. Each becomes a pipeline on first use, since a model needs few of the weight types.
+// Any thread may use it.
 class Pipelines {
  public:
-  explicit Pipelines(objc::Id device);
+  explicit Pipelines(objc::Id device) : device_(device) {}
 
-  objc::Id operator[](const std::string& kernel) const;
+  objc::Id operator[](const std::string& kernel);
 
  private:
+  objc::Id device_;
+  std::mutex compiling_;
+  objc::Owned library_;
   std::unordered_map<std::string, objc::Owned> pipelines_;
 };
 

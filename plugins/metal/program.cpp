@@ -1,12 +1,26 @@
 #include "plugins/metal/program.hpp"
 
 #include <algorithm>
+#include <bitset>
 #include <utility>
 
 #include "plugins/common/failure.hpp"
 #include "plugins/metal/lowering.hpp"
 
 namespace powerinfer::metal {
+namespace {
+
+// A position that several of a sequence's tokens see counts once.
+uint64_t positions_seen(const pi_batch& batch, uint32_t window) {
+  uint64_t positions = 0;
+  for (uint32_t i = 0; i < batch.token_count; ++i) {
+    const bool is_first = i == 0 || batch.tokens[i - 1].sequence != batch.tokens[i].sequence;
+    positions += is_first ? std::min(batch.tokens[i].position + 1, window) : 1;
+  }
+  return positions;
+}
+
+}  // namespace
 
 void Program::run(const pi_batch& batch, pi_work& work) {
   Gpu& gpu = space_.weights.gpu();
@@ -15,16 +29,14 @@ void Program::run(const pi_batch& batch, pi_work& work) {
   const auto is_message = [](const pi_op& op) { return op.kind == PI_SEND || op.kind == PI_RECEIVE; };
   for (std::span<const pi_op> rest = space_.ops; !rest.empty();) {
     const auto message = std::ranges::find_if(rest, is_message);
-    gpu.run(lower(space_, batch, {rest.begin(), message}));
+    gpu.run(Lowering(space_, batch, {rest.begin(), message}).run());
     if (message == rest.end()) break;
     exchange(*batch.peer, *message);
     rest = {message + 1, rest.end()};
   }
   copy_results(batch);
   work = {.struct_size = work.struct_size};
-  for (const pi_op& op : space_.ops) {
-    if (const uint32_t rows = rows_of(op, batch); rows != 0) count(op, rows, work);
-  }
+  for (const pi_op& op : space_.ops) count(op, batch, work);
 }
 
 void Program::exchange(const pi_peer& peer, const pi_op& op) const {
@@ -45,16 +57,19 @@ void Program::copy_results(const pi_batch& batch) const {
   }
 }
 
-void Program::count(const pi_op& op, uint64_t rows, pi_work& work) const {
+void Program::count(const pi_op& op, const pi_batch& batch, pi_work& work) const {
+  const uint64_t rows = rows_of(op, batch);
+  if (rows == 0) return;
   if (op.kind == PI_EMBED_TOKEN || op.kind == PI_EMBED_POSITION) {
     work.bytes_read += rows * space_.weights[op.embed.table].row_bytes;
   } else if (op.kind == PI_PROJECT) {
-    const Tensor& tensor = space_.weights[op.project.linear.weight];
-    work.bytes_read += uint64_t{tensor.matrix.rows} * tensor.row_bytes;
+    work.bytes_read += space_.weights[op.project.linear.weight].matrix_bytes();
   } else if (op.kind == PI_ATTEND) {
-    work.bytes_read += space_.attended_positions * space_.widths[op.inputs[1]] * 2 * sizeof(half);
+    work.bytes_read += positions_seen(batch, window_of(op.attend)) * space_.cache->position_bytes();
   } else if (op.kind == PI_FEED_FORWARD) {
     count_network(op, rows, work);
+  } else if (op.kind == PI_EXPERTS) {
+    count_experts(op, rows, work);
   }
 }
 
@@ -65,14 +80,33 @@ void Program::count_network(const pi_op& op, uint64_t rows, pi_work& work) const
   const Tensor& down = space_.weights[network.down.weight];
   const uint32_t* tally = space_.tallies.on_host<const uint32_t>() + space_.index_of(op) * kTallySize;
   const uint64_t down_rows =
-      network.neuron_major != 0 && network.skip_nothing == 0 ? tally[kDownRows] : down.picked_rows;
+      network.neuron_major != 0 && network.skip_nothing == 0 ? tally[kDownRows] : down.pick_count;
   work.bytes_read += uint64_t{tally[kGateRows]} * space_.weights[network.gate.weight].row_bytes +
                      uint64_t{tally[kUpRows]} * up.row_bytes + down_rows * down.row_bytes;
-  work.neurons_offered += rows * up.picked_rows;
+  work.neurons_offered += rows * up.pick_count;
   work.neurons_computed += tally[kComputed];
   work.neurons_fired += tally[kFired];
   work.audit_found += tally[kAuditFound];
   work.audit_missed += tally[kAuditMissed];
+}
+
+void Program::count_experts(const pi_op& op, uint64_t rows, pi_work& work) const {
+  const pi_feed_forward& network = op.feed_forward;
+  const Tensor& up = space_.weights[network.up.weight];
+  const Choice* choices = space_.choices.on_host<const Choice>(space_.choice_offsets.at(space_.index_of(op)));
+  uint32_t* counters = space_.activations.on_host<uint32_t>() + network.first_counter;
+  std::bitset<PI_MAX_EXPERTS> used;
+  for (const Choice& choice : std::span(choices, rows * network.routing.chosen)) {
+    if (choice.expert >= network.routing.experts) continue;
+    used.set(choice.expert);
+    ++counters[choice.expert];
+    work.neurons_computed += up.matrix.rows;
+    work.neurons_fired += up.matrix.rows;
+  }
+  for (const pi_linear& stack : {network.gate, network.up, network.down}) {
+    work.bytes_read += used.count() * space_.weights[stack.weight].matrix_bytes();
+  }
+  work.neurons_offered += rows * up.pick_count * up.matrix.rows;
 }
 
 void Program::move_activations_to(uint32_t* counts) const {

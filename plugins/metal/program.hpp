@@ -15,8 +15,9 @@ class Program {
  private:
   void exchange(const pi_peer& peer, const pi_op& op) const;
   void copy_results(const pi_batch& batch) const;
-  void count(const pi_op& op, uint64_t rows, pi_work& work) const;
+  void count(const pi_op& op, const pi_batch& batch, pi_work& work) const;
   void count_network(const pi_op& op, uint64_t rows, pi_work& work) const;
+  void count_experts(const pi_op& op, uint64_t rows, pi_work& work) const;
 
   Workspace space_;
 };

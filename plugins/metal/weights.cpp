@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <utility>
 
 #include "plugins/common/failure.hpp"
 #include "plugins/metal/spans.hpp"
@@ -11,40 +12,35 @@
 namespace powerinfer::metal {
 namespace {
 
+constexpr std::pair<uint32_t, std::string_view> kKernelSuffixes[] = {
+    {PI_F32, "_f32"},     {PI_F16, "_f16"},    {PI_BF16, "_bf16"}, {PI_Q4_0, "_q4_0"},     {PI_Q4_1, "_q4_1"},
+    {PI_Q5_0, "_q5_0"},   {PI_Q5_1, "_q5_1"},  {PI_Q8_0, "_q8_0"}, {PI_Q2_K, "_q2_k"},     {PI_Q3_K, "_q3_k"},
+    {PI_Q4_K, "_q4_k"},   {PI_Q5_K, "_q5_k"},  {PI_Q6_K, "_q6_k"}, {PI_IQ4_NL, "_iq4_nl"}, {PI_IQ4_XS, "_iq4_xs"},
+    {PI_MXFP4, "_mxfp4"}, {PI_SIGNS, "_signs"}};
+
 std::string_view kernel_suffix(uint32_t type) {
-  switch (type) {
-    case PI_F32:
-      return "_f32";
-    case PI_F16:
-      return "_f16";
-    case PI_BF16:
-      return "_bf16";
-    case PI_Q4_0:
-      return "_q4_0";
-    case PI_Q8_0:
-      return "_q8_0";
-    case PI_Q4_K:
-      return "_q4_k";
-    case PI_Q6_K:
-      return "_q6_k";
-    case PI_SIGNS:
-      return "_signs";
-    default:
-      throw Failure(PI_UNSUPPORTED, "the metal plugin has no kernels for weight type " + std::to_string(type) +
-                                        "; install the plugin from the same release as the daemon");
+  for (const auto& [known, suffix] : kKernelSuffixes) {
+    if (known == type) return suffix;
   }
+  throw Failure(PI_UNSUPPORTED, "the metal plugin has no kernels for weight type " + std::to_string(type) +
+                                    "; install the plugin from the same release as the daemon");
 }
+
+uint32_t rows_per_pick(const pi_tensor& tensor) { return tensor.expert_rows != 0 ? tensor.expert_rows : 1; }
 
 Tensor shape_of(const pi_tensor& tensor) {
   if (tensor.rows == 0) return {};
   kernel_suffix(tensor.type);
-  return {.matrix = {.rows = tensor.rows, .columns = tensor.columns, .stride = tensor.row_bytes},
+  return {.matrix = {.rows = tensor.expert_rows != 0 ? tensor.expert_rows : tensor.rows,
+                     .columns = tensor.columns,
+                     .stride = tensor.row_bytes},
           .type = tensor.type,
           .row_bytes = static_cast<uint32_t>(pi_row_data_bytes(tensor.type, tensor.columns)),
-          .picked_rows = tensor.picks != nullptr ? tensor.pick_count : tensor.rows};
+          .pick_count = tensor.picks != nullptr ? tensor.pick_count : tensor.rows / rows_per_pick(tensor)};
 }
 
-bool is_vector(const Tensor& tensor) { return tensor.matrix.rows == 1 && tensor.type != PI_SIGNS; }
+// A matrix of one row looks the same, and is then both.
+bool is_vector(const pi_tensor& tensor) { return tensor.rows == 1 && tensor.type != PI_SIGNS; }
 
 }  // namespace
 
@@ -59,7 +55,7 @@ Weights::Weights(Gpu& gpu, const Weights* base, std::span<const pi_tensor> tenso
     if (!tensors_[id].matrix.bytes) copy(tensors[id], tensors_[id]);
     if (tensors[id].picks != nullptr) mark_picks(tensors[id], tensors_[id]);
   }
-  decode_vectors();
+  decode_vectors(tensors);
 }
 
 void Weights::wrap_mapped(std::span<const pi_tensor> tensors) {
@@ -74,32 +70,36 @@ void Weights::wrap_mapped(std::span<const pi_tensor> tensors) {
 
 void Weights::copy(const pi_tensor& from, Tensor& tensor) {
   const Buffer& buffer = buffers_.emplace_back(gpu_.allocate(std::size_t{from.rows} * tensor.row_bytes));
-  for (uint32_t i = 0; i < tensor.picked_rows; ++i) {
-    const std::size_t row = from.picks != nullptr ? from.picks[i] : i;
-    std::memcpy(buffer.on_host<std::byte>(row * tensor.row_bytes),
-                static_cast<const std::byte*>(from.data) + row * from.row_bytes, tensor.row_bytes);
+  const std::size_t each = rows_per_pick(from);
+  for (uint32_t i = 0; i < tensor.pick_count; ++i) {
+    const std::size_t first = (from.picks != nullptr ? from.picks[i] : i) * each;
+    for (std::size_t row = first; row < first + each; ++row) {
+      std::memcpy(buffer.on_host<std::byte>(row * tensor.row_bytes),
+                  static_cast<const std::byte*>(from.data) + row * from.row_bytes, tensor.row_bytes);
+    }
   }
   tensor.matrix.bytes = buffer.on_gpu<const uint8_t>();
   tensor.matrix.stride = tensor.row_bytes;
 }
 
 void Weights::mark_picks(const pi_tensor& from, Tensor& tensor) {
-  const Buffer& marks = buffers_.emplace_back(gpu_.allocate(from.rows));
-  std::memset(marks.on_host<uint8_t>(), 0, from.rows);
-  for (const uint32_t row : std::span(from.picks, from.pick_count)) *marks.on_host<uint8_t>(row) = 1;
+  const Buffer& marks = buffers_.emplace_back(gpu_.allocate(from.rows / rows_per_pick(from)));
+  std::memset(marks.on_host<uint8_t>(), 0, marks.bytes());
+  for (const uint32_t pick : std::span(from.picks, from.pick_count)) *marks.on_host<uint8_t>(pick) = 1;
   tensor.picked = marks.on_gpu<const uint8_t>();
 }
 
-void Weights::decode_vectors() {
+void Weights::decode_vectors(std::span<const pi_tensor> tensors) {
   std::size_t bytes = 0;
-  for (const Tensor& tensor : tensors_) bytes += is_vector(tensor) ? tensor.matrix.columns * sizeof(float) : 0;
+  for (const pi_tensor& tensor : tensors) bytes += is_vector(tensor) ? tensor.columns * sizeof(float) : 0;
   vectors_ = gpu_.allocate(bytes);
   Commands commands;
   for (const Buffer& buffer : buffers_) commands.read(buffer);
   commands.write(vectors_);
   std::size_t offset = 0;
-  for (Tensor& tensor : tensors_) {
-    if (!is_vector(tensor)) continue;
+  for (std::size_t id = 0; id < tensors.size(); ++id) {
+    if (!is_vector(tensors[id])) continue;
+    Tensor& tensor = tensors_[id];
     commands.add(tensor.kernel("embed"), {divide_up(tensor.matrix.columns, kThreads * kPieceValues)},
                  Embed{.table = tensor.matrix, .result = vectors_.on_gpu<float>(offset)});
     tensor.floats = vectors_.on_gpu<const float>(offset);

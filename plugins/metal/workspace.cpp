@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <cstring>
 
 #include "plugins/common/failure.hpp"
 
@@ -11,14 +10,26 @@ namespace powerinfer::metal {
 namespace {
 
 static_assert(int{kRelu} == PI_RELU && int{kReluSquared} == PI_RELU_SQUARED && int{kSilu} == PI_SILU &&
-              int{kGelu} == PI_GELU && int{kGeluTanh} == PI_GELU_TANH);
+              int{kGelu} == PI_GELU && int{kGeluTanh} == PI_GELU_TANH && int{kSigmoid} == PI_SIGMOID &&
+              int{kClampedSwish} == PI_CLAMPED_SWISH && int{kClampedPlusOne} == PI_CLAMPED_PLUS_ONE);
+static_assert(int{kSoftmaxOfChosen} == PI_SOFTMAX_OF_CHOSEN && int{kSoftmaxOfAll} == PI_SOFTMAX_OF_ALL &&
+              int{kSigmoidOfChosen} == PI_SIGMOID_OF_CHOSEN);
+// A lane keeps each of a token's choices.
+static_assert(PI_MAX_CHOSEN <= kLanes);
+
+bool is_known(const pi_routing& routing) {
+  return routing.shares <= PI_SIGMOID_OF_CHOSEN && routing.experts <= PI_MAX_EXPERTS && routing.chosen != 0 &&
+         routing.chosen <= std::min<uint32_t>(routing.experts, PI_MAX_CHOSEN);
+}
 
 bool is_known(const pi_op& op) {
-  if (op.kind == PI_PROJECT) return op.project.activation <= PI_GELU_TANH;
-  if (op.kind == PI_FEED_FORWARD) {
-    return std::max(op.feed_forward.gate_activation, op.feed_forward.up_activation) <= PI_GELU_TANH;
+  if (op.kind == PI_PROJECT) return op.project.activation <= PI_CLAMPED_PLUS_ONE;
+  if (op.kind == PI_FEED_FORWARD || op.kind == PI_EXPERTS) {
+    const pi_feed_forward& network = op.feed_forward;
+    return std::max(network.gate_activation, network.up_activation) <= PI_CLAMPED_PLUS_ONE &&
+           (op.kind != PI_EXPERTS || is_known(network.routing));
   }
-  return op.kind >= PI_EMBED_TOKEN && op.kind <= PI_RECEIVE;
+  return op.kind >= PI_EMBED_TOKEN && op.kind <= PI_SCALE;
 }
 
 void clear(const Buffer& buffer) { std::fill_n(buffer.on_host<std::byte>(), buffer.bytes(), std::byte{0}); }
@@ -35,6 +46,7 @@ Workspace::Workspace(const Weights& own_weights, const Cache* own_cache, const p
   check_ops();
   if (std::ranges::none_of(ops, [](const pi_op& op) { return op.kind == PI_ATTEND; })) cache = nullptr;
   allocate();
+  allocate_for_experts();
 }
 
 void Workspace::check_ops() const {
@@ -61,8 +73,14 @@ void Workspace::allocate() {
     if (op.kind == PI_ROTATE && !turns.contains(op.rotate.frequencies)) {
       turns[op.rotate.frequencies] = floats(max_tokens, 2 * weights[op.rotate.frequencies].matrix.columns);
     }
-    if (op.kind != PI_FEED_FORWARD) continue;
+    if (op.kind != PI_FEED_FORWARD && op.kind != PI_EXPERTS) continue;
     const std::size_t neurons = weights[op.feed_forward.up.weight].matrix.rows;
+    if (op.kind == PI_EXPERTS) {
+      const pi_routing& routing = op.feed_forward.routing;
+      most_neurons = std::max(most_neurons, routing.chosen * neurons);
+      counters = std::max(counters, std::size_t{op.feed_forward.first_counter} + routing.experts);
+      continue;
+    }
     most_neurons = std::max(most_neurons, neurons);
     partial_width = std::max(partial_width, std::size_t{divide_up(neurons, kSliceNeurons)} * widths[op.result]);
     if (pi_skips(&op) != 0) counters = std::max(counters, op.feed_forward.first_counter + neurons);
@@ -78,6 +96,24 @@ void Workspace::allocate() {
   clear(activations);
   tokens = gpu.allocate(max_tokens * sizeof(Token));
   outputs = gpu.allocate(max_tokens * sizeof(uint32_t));
+}
+
+void Workspace::allocate_for_experts() {
+  std::size_t choice_bytes = 0, most_choices = 0, most_tiles = 0, most_terms = 0;
+  for (const pi_op& op : ops) {
+    if (op.kind != PI_EXPERTS) continue;
+    const uint32_t count = max_tokens * op.feed_forward.routing.chosen;
+    choice_offsets[index_of(op)] = choice_bytes;
+    choice_bytes += count * sizeof(Choice);
+    most_choices = std::max<std::size_t>(most_choices, count);
+    most_tiles = std::max<std::size_t>(most_tiles, expert_tiles_for(count, op.feed_forward.routing.experts));
+    most_terms = std::max(most_terms, std::size_t{count} * widths[op.result]);
+  }
+  const Gpu& gpu = weights.gpu();
+  choices = gpu.allocate(choice_bytes);
+  choice_order = gpu.allocate(most_choices * sizeof(uint32_t));
+  expert_tiles = gpu.allocate(most_tiles * sizeof(ExpertTile));
+  terms = gpu.allocate(most_terms * sizeof(float));
 }
 
 void Workspace::grow(Buffer& buffer, std::size_t bytes) const {
@@ -102,21 +138,19 @@ void Workspace::stage(const pi_batch& batch) {
 void Workspace::stage_tokens(const pi_batch& batch) {
   used_pages.clear();
   most_splits = 1;
-  attended_positions = 0;
   for (uint32_t i = 0; i < batch.token_count; ++i) {
     const pi_token& token = batch.tokens[i];
     const uint32_t pages = token.position / kPageTokens + 1;
     // A prompt has threadgroups enough. Otherwise only the position counts, so that a token's company does not.
-    const uint32_t splits = is_tiled(batch.token_count) ? 1 : std::min(divide_up(pages, 2 * kSimds), kMaxSplits);
+    const uint32_t splits = is_tiled(batch.token_count) ? 1 : splits_for(token.position + 1);
     most_splits = std::max(most_splits, splits);
     tokens.on_host<Token>()[i] = {token.id, token.position, static_cast<uint32_t>(used_pages.size()), splits};
     if (cache == nullptr || (i + 1 < batch.token_count && batch.tokens[i + 1].sequence == token.sequence)) continue;
     used_pages.insert(used_pages.end(), batch.page_tables[token.sequence], batch.page_tables[token.sequence] + pages);
-    attended_positions += token.position + uint64_t{1};
   }
   grow(page_list, std::bit_ceil(used_pages.size()) * sizeof(Page));
   for (std::size_t i = 0; i < used_pages.size(); ++i) {
-    page_list.on_host<Page>()[i] = {cache->page(used_pages[i]).on_gpu<half>()};
+    page_list.on_host<Page>()[i] = {cache->page(used_pages[i]).on_gpu<uint8_t>()};
   }
 }
 
@@ -139,6 +173,7 @@ void Workspace::declare_use(Commands& commands) const {
   for (const Buffer* buffer : {&tokens, &outputs, &page_list}) commands.read(*buffer);
   for (const auto& [id, buffer] : turns) commands.read(buffer);
   for (const Buffer* buffer : {&rounded, &gates, &yields, &partials, &tallies, &activations}) commands.write(*buffer);
+  for (const Buffer* buffer : {&choices, &choice_order, &expert_tiles, &terms}) commands.write(*buffer);
   for (const Buffer& buffer : buffers) commands.write(buffer);
   for (const uint32_t page : used_pages) commands.write(cache->page(page));
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
 
 #include "plugins/metal/cache.hpp"
@@ -10,6 +11,16 @@ namespace powerinfer::metal {
 // Up to this many tokens, a product for each is faster than tiles. Partial sums have room for as many.
 constexpr uint32_t kMaxVectorTokens = 8;
 constexpr uint32_t kMaxSplits = 16;
+
+// How many threadgroups share the attention of a head that sees so many positions.
+inline uint32_t splits_for(uint32_t positions) {
+  return std::min(divide_up(positions, 2 * kSimds * kPageTokens), kMaxSplits);
+}
+
+inline uint32_t window_of(const pi_attend& attend) { return attend.window != 0 ? attend.window : UINT32_MAX; }
+
+// See GroupChoices.
+inline uint32_t expert_tiles_for(uint32_t choices, uint32_t experts) { return choices / kTileTokens + experts + 1; }
 
 inline uint32_t rows_of(const pi_op& op, const pi_batch& batch) {
   return op.outputs_only != 0 ? batch.output_count : batch.token_count;
@@ -41,6 +52,13 @@ struct Workspace {
   Buffer tallies;  // kTallySize counts for each operation
   Buffer activations;
 
+  // For experts. Each operation has choices of its own, which the host counts after the step.
+  Buffer choices;
+  std::map<std::size_t, std::size_t> choice_offsets;  // by the operation's index
+  Buffer choice_order;
+  Buffer expert_tiles;
+  Buffer terms;
+
   // Of the step.
   Buffer tokens;
   Buffer outputs;
@@ -48,11 +66,11 @@ struct Workspace {
   std::map<pi_id, Buffer> turns;  // by frequencies
   std::vector<uint32_t> used_pages;
   uint32_t most_splits = 1;
-  uint64_t attended_positions = 0;
 
  private:
   void check_ops() const;
   void allocate();
+  void allocate_for_experts();
   void grow(Buffer& buffer, std::size_t bytes) const;
   void stage_tokens(const pi_batch& batch);
   void stage_turns(const pi_batch& batch) const;

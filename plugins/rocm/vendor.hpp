@@ -38,6 +38,12 @@ PI_DEVICE int dot4(int a, int b, int sum) {
   return amd_mixed_dot(char4(a, a >> 8, a >> 16, a >> 24), char4(b, b >> 8, b >> 16, b >> 24), sum, false);
 }
 
+// The instruction takes each number in a byte, and the last four first.
+PI_DEVICE std::uint32_t pick_bytes(std::uint32_t first_four, std::uint32_t last_four, std::uint32_t numbers) {
+  const std::uint32_t pairs = (numbers & 0xFF) | (numbers & 0xFF00) << 8;
+  return __builtin_amdgcn_perm(last_four, first_four, (pairs | pairs << 4) & 0x07070707);
+}
+
 PI_DEVICE float half_to_float(std::uint16_t half) { return __builtin_bit_cast(_Float16, half); }
 PI_DEVICE std::uint16_t float_to_half(float value) {
   return __builtin_bit_cast(std::uint16_t, static_cast<_Float16>(value));

@@ -12,6 +12,7 @@
 // A block's variable, whose contents are undefined when the block starts. A kernel may have 48 KiB of them.
 #define PI_SHARED __shared__
 #define PI_UNROLL _Pragma("unroll")
+#define PI_NO_UNROLL _Pragma("unroll 1")
 
 namespace powerinfer::gpu {
 
@@ -34,6 +35,8 @@ PI_DEVICE std::uint64_t ballot(bool vote);
 PI_DEVICE int count_ones(std::uint64_t bits) { return static_cast<int>(__popcll(bits)); }
 // sum plus the products of four pairs of signed bytes.
 PI_DEVICE int dot4(int a, int b, int sum);
+// Byte i of the result is that one of the eight whose number is in the low three bits of nibble i of `numbers`.
+PI_DEVICE std::uint32_t pick_bytes(std::uint32_t first_four, std::uint32_t last_four, std::uint32_t numbers);
 PI_DEVICE float half_to_float(std::uint16_t half);
 // To the nearest, and in a tie to the even.
 PI_DEVICE std::uint16_t float_to_half(float value);

@@ -4,7 +4,6 @@
 #include <memory>
 #include <mutex>
 #include <set>
-#include <tuple>
 
 #include "plugins/common/failure.hpp"
 #include "plugins/runtime/launch.hpp"

@@ -12,7 +12,7 @@ from gpu_check.report import size
 MOST_BYTES = 64 << 20
 FOLDER = "gpu-check"
 SOURCES = ["LICENSE", "docs/gpu-check.md", "tests/golden/*", "scripts/gpu-check", "scripts/gpu_check/*.py"]
-SOURCES += [f"scripts/{name}.py" for name in ("make_model", "model_shapes", "programs")]
+SOURCES += [f"scripts/{name}.py" for name in ("make_model", "model_shapes", "model_writer", "programs")]
 # The parts of glibc must match the machine's loader, and the driver's library its kernel module.
 MACHINES_OWN = re.compile(r"(ld-linux.*|lib(c|m|mvec|dl|rt|pthread|resolv|util|anl|cuda))\.so")
 COMPILERS_OWN = re.compile(r"lib(stdc\+\+|gcc_s)\.so")

@@ -72,9 +72,9 @@ void test_only(const std::filesystem::path& plugin, std::uint32_t index) {
   all_targets().push_back(target);
 }
 
-std::vector<Target> targets_with(std::uint32_t flags) {
+std::vector<Target> targets_with(std::uint32_t flags, std::uint32_t without) {
   std::vector<Target> targets = all_targets();
-  std::erase_if(targets, [&](const Target& target) { return (target.flags & flags) != flags; });
+  std::erase_if(targets, [&](const Target& target) { return (target.flags & (flags | without)) != flags; });
   return targets;
 }
 

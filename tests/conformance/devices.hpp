@@ -28,7 +28,7 @@ struct Target {
 // The CPU plugin on each instruction set, and the emulated device at both warp sizes.
 void test_built_plugins();
 void test_only(const std::filesystem::path& plugin, std::uint32_t index);
-std::vector<Target> targets_with(std::uint32_t flags);
+std::vector<Target> targets_with(std::uint32_t flags, std::uint32_t without = 0);
 
 // After each test, none of its devices may hold any memory.
 class OnEachDevice : public ::testing::TestWithParam<Target> {
@@ -42,10 +42,11 @@ class OnEachDevice : public ::testing::TestWithParam<Target> {
   std::map<std::tuple<std::uint32_t, std::uint32_t, std::uint32_t>, std::unique_ptr<Device>> devices_;
 };
 
-#define RUN_ON_DEVICES_WITH(Suite, flags)                                     \
-  GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Suite);                       \
-  INSTANTIATE_TEST_SUITE_P(, Suite, ::testing::ValuesIn(targets_with(flags)), \
+#define RUN_ON_DEVICES_WITH(Suite, ...)                                             \
+  GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Suite);                             \
+  INSTANTIATE_TEST_SUITE_P(, Suite, ::testing::ValuesIn(targets_with(__VA_ARGS__)), \
                            [](const auto& target) { return target.param.name; })
 #define RUN_ON_EACH_DEVICE(Suite) RUN_ON_DEVICES_WITH(Suite, 0)
+#define RUN_ON_EACH_HOST(Suite) RUN_ON_DEVICES_WITH(Suite, 0, PI_DEVICE_OWN_MEMORY | PI_DEVICE_INTEGRATED)
 
 }  // namespace powerinfer::testing

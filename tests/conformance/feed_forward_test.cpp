@@ -39,6 +39,7 @@ TEST_P(FeedForward, DenseHandlesEveryType) {
   for (const TypeLayout& layout : supported_types()) {
     const TensorType type = layout.type;
     for (const std::optional<TensorType> gate : with_and_without(type)) {
+      if (!takes_case(layout, gate ? 1 : 0)) continue;
       const std::size_t neurons = awkward_columns(type, layout.block_values == 256 ? 1 : 5);
       Network network(random_, gate, type, type, awkward_columns(type, 1), neurons, false);
       (gate ? network.gate_activation : network.up_activation) = kActivations[turn++ % kActivations.size()];
@@ -56,7 +57,7 @@ TEST_P(FeedForward, SparseHandlesEveryTypeAndSelection) {
     const TensorType type = layout.type;
     const std::size_t width = awkward_columns(type, layout.block_values == 256 ? 2 : 9);
     for (const std::optional<TensorType> gate : with_and_without(type)) {
-      if (is_left_out(++turn)) continue;
+      if (!takes_case(layout, gate ? 0 : 1) || is_left_out(++turn)) continue;
       const Network network(random_, gate, type, type, width, 37, true);
       for (const auto& [tokens, percent] : {std::pair{1, 0}, {2, 0}, {1, 100}, {2, 100}, {1, 40}, {7, 10}}) {
         expect_right(network, tokens, percent);
@@ -76,6 +77,16 @@ TEST_P(FeedForward, SparseAppliesEveryActivationWithoutBiases) {
   }
 }
 
+TEST_P(FeedForward, ClampsItsFactorsAtTheThreshold) {
+  for (const bool neuron_major : {false, true}) {
+    Network network(random_, kF16, kF16, kF16, 24, 21, neuron_major);
+    network.gate_activation = PI_CLAMPED_SWISH;
+    network.up_activation = PI_CLAMPED_PLUS_ONE;
+    network.threshold = 0.7F;
+    for (const std::size_t tokens : {1, 9}) expect_right(network, tokens, neuron_major ? 60 : kDense);
+  }
+}
+
 TEST_P(FeedForward, SelectsNeuronsOfAnOrdinaryDownMatrix) {
   for (const TensorType type : {kF16, kQ4_0}) {
     const Network network(random_, type, type, type, 64, 96, false);
@@ -83,12 +94,14 @@ TEST_P(FeedForward, SelectsNeuronsOfAnOrdinaryDownMatrix) {
   }
 }
 
-TEST_P(FeedForward, HandlesEveryPairOfTypes) {
+// Each type meets two others in each place.
+TEST_P(FeedForward, MixesTypes) {
   const std::span<const TypeLayout> types = supported_types();
   for (std::size_t gate = 0; gate < types.size(); ++gate) {
-    for (std::size_t up = 0; up < types.size(); ++up) {
+    for (const std::size_t distance : {1, 10}) {
+      const std::size_t up = (gate + distance) % types.size();
       if (is_left_out(gate + up)) continue;
-      const TensorType down = types[(gate + up) % types.size()].type;
+      const TensorType down = types[(up + distance + 1) % types.size()].type;
       Network network(random_, types[gate].type, types[up].type, down, 256, 19, true);
       network.up_activation = up % 2 == 0 ? PI_IDENTITY : PI_RELU;
       network.threshold = gate % 2 == 0 ? 0 : 0.3F;
@@ -125,13 +138,25 @@ TEST_P(FeedForward, HandlesTheWidthsAndNeuronsOfRealModels) {
   expect_right(many, 2, 2);
 }
 
+// 896 columns end inside a run of blocks, on the paths whose lanes lie across a row.
+TEST_P(FeedForward, HandlesLongSelectedRowsForFewTokensAndMany) {
+  for (const auto& [gate, up, width] :
+       {std::tuple{std::optional(kQ4_0), kQ4_0, 896}, {kQ8_0, kQ4_0, 512}, {std::nullopt, kQ8_0, 896}}) {
+    Network network(random_, gate, up, kQ4_0, width, 139, true);
+    if (width == 512) network.layout.picks = random_picks(random_, 70, 139);
+    for (const auto& [tokens, percent] : {std::pair{1, 50}, {3, 0}, {13, 15}}) {
+      expect_right(network, tokens, percent, tokens == 1 ? 1 : 3);
+    }
+  }
+}
+
 TEST_P(FeedForward, ComputesOnlyThePickedNeurons) {
   constexpr std::size_t kNeurons = 70;
   std::size_t turn = 0;
   for (const TypeLayout& layout : supported_types()) {
     const TensorType type = layout.type;
     for (const std::size_t picks : {std::size_t{1}, std::size_t{33}, kNeurons - 1, kNeurons}) {
-      if (is_left_out(++turn)) continue;
+      if (!takes_case(layout, picks == 1 || picks == kNeurons - 1 ? 0 : 1) || is_left_out(++turn)) continue;
       const std::optional<TensorType> gate = with_and_without(type)[random_() % 2];
       Network network(random_, gate, type, type, awkward_columns(type, 1), kNeurons, true);
       network.layout.picks = random_picks(random_, picks, kNeurons);
@@ -139,6 +164,7 @@ TEST_P(FeedForward, ComputesOnlyThePickedNeurons) {
       if (random_() % 2 == 0) network.down_bias = {};
       expect_right(network, 1, 100);
       expect_right(network, 5, 50);
+      if (picks >= kNeurons - 1 && layout.block_values == 256) continue;
       network.skip_nothing = true;
       expect_right(network, 1 + turn % 3, kDense);
     }

@@ -13,7 +13,7 @@ using enum TensorType;
 StoredMatrix with_nan(StoredMatrix matrix, std::size_t row) {
   const std::size_t block_bytes = layout_of(matrix.type).block_bytes;
   std::byte* block = &matrix.bytes[(row + 1) * matrix.row_bytes() - block_bytes];
-  matrix.is_quantized() ? std::memset(block + factor_offsets(matrix.type)[0], 0xFF, 2)
+  matrix.is_quantized() ? std::memset(block + factor_offsets(matrix.type)[0], 0xFF, matrix.type == kMXFP4 ? 1 : 2)
                         : std::memset(block, 0xFF, block_bytes);
   return matrix;
 }
@@ -73,6 +73,7 @@ TEST_P(NotFinite, InputsPassThroughProjectionsAndNetworks) {
     const TensorType type = layout.type;
     const std::size_t width = awkward_columns(type, 1);
     for (const float bad : {NAN, INFINITY}) {
+      if (!takes_case(layout, std::isnan(bad) ? 0 : 1)) continue;
       const pi_activation activation = kActivations[turn++ % kActivations.size()];
       if (is_left_out(turn)) continue;
       expect_to_show(width, bad, [&](Script& script, pi_id x) {
@@ -109,6 +110,49 @@ TEST_P(NotFinite, InputsPassThroughRotationAndAttention) {
       inputs.fill(script.input(random_rows(random_, kTokens, 24)));
       inputs[which] = script.rotate(x, {script.tensor(rotary_frequencies(4)), 12, 0, 1});
       script.attend(inputs[0], inputs[1], inputs[2]);
+    });
+  }
+}
+
+TEST_P(NotFinite, InputsPassThroughCapsClampsAndScales) {
+  expect_to_show(32, NAN, [&](Script& script, pi_id x) {
+    script.project(x, StoredMatrix::random(random_, kF16, 5, 32), {}, PI_SIGMOID);
+    script.ops.back().project.soft_cap = 30;
+  });
+  expect_to_show(1, NAN, [&](Script& script, pi_id factor) {
+    script.scale(script.input(random_rows(random_, kTokens, 5)), 2, factor);
+  });
+  for (const pi_activation activation : {PI_CLAMPED_SWISH, PI_CLAMPED_PLUS_ONE}) {
+    expect_to_show(32, NAN, [&](Script& script, pi_id x) {
+      Network network(random_, kF16, kF16, kF16, 32, 5, false);
+      network.gate_activation = network.up_activation = activation;
+      network.threshold = 7;
+      script.feed_forward(x, 0, network);
+    });
+  }
+}
+
+TEST_P(NotFinite, InputsPassThroughAQuantizedCacheAndCappedScores) {
+  for (std::size_t which = 0; which < 3; ++which) {
+    expect_to_show(32, NAN, [&](Script& script, pi_id x) {
+      script.cache = {sizeof(pi_cache_spec), 1, 1, 32, kTokens, 1};
+      std::array<pi_id, 3> inputs{};
+      inputs.fill(script.input(random_rows(random_, kTokens, 32)));
+      inputs[which] = x;
+      script.attend(inputs[0], inputs[1], inputs[2], {.soft_cap = 50, .sinks = script.tensor(random_bias(random_, 1))});
+    });
+  }
+}
+
+TEST_P(NotFinite, InputsAndScoresPassThroughExperts) {
+  for (const TensorType type : {kF16, kQ4_0}) {
+    Mixture mixture(random_, {type, type, type}, 32, 32, {5, 2, PI_SOFTMAX_OF_CHOSEN});
+    mixture.stacks.gate_activation = PI_RELU;
+    expect_to_show(32, NAN, [&](Script& script, pi_id x) {
+      script.experts(x, script.input(random_rows(random_, kTokens, 5)), mixture);
+    });
+    expect_to_show(5, NAN, [&](Script& script, pi_id scores) {
+      script.experts(script.input(random_rows(random_, kTokens, 32)), scores, mixture);
     });
   }
 }

@@ -1,7 +1,9 @@
 #include "tests/conformance/oracle.hpp"
 
 #include <algorithm>
-#include <numeric>
+#include <utility>
+
+#include "tests/conformance/samples.hpp"
 
 namespace powerinfer::testing {
 namespace {
@@ -31,13 +33,26 @@ void count_audit(const Estimates& own, const Estimates& selection, const Estimat
   for (const Estimate& item : multiplied(others, factors)) expected.audit_missed.add_if_nonzero(item);
 }
 
+// Ascending.
+Indices chosen_by(const Estimates& scores, std::size_t count) {
+  Indices order = first_indices(scores.size());
+  std::ranges::sort(order, {}, [&](std::uint32_t expert) { return std::pair(-scores[expert].value, expert); });
+  order.resize(count);
+  std::ranges::sort(order);
+  return order;
+}
+
+std::uint32_t first_seen_at(std::uint32_t position, const pi_attend& op) {
+  return op.window == 0 ? 0 : position + 1 - std::min(op.window, position + 1);
+}
+
 // For how many tokens each row of a matrix was needed.
 class NeededRows {
  public:
   explicit NeededRows(std::size_t rows) : uses_(rows) {}
 
-  void add(const Estimates& factors) {
-    for (std::size_t i = 0; i < factors.size(); ++i) uses_[i].add_if_nonzero(factors[i]);
+  void add(const Estimates& factors, std::size_t first = 0) {
+    for (std::size_t i = 0; i < factors.size(); ++i) uses_[first + i].add_if_nonzero(factors[i]);
   }
   void count_bytes(const StoredMatrix& matrix, Count& bytes) const {
     for (const Count& uses : uses_) {
@@ -61,6 +76,8 @@ Expected Oracle::run(const Step& step) {
       expected.sent[op.message.number] = buffers_[op.inputs[0]];
     } else if (op.kind == PI_FEED_FORWARD) {
       buffers_[op.result] = feed_forward(op, step, expected);
+    } else if (op.kind == PI_EXPERTS) {
+      buffers_[op.result] = experts(op, expected);
     } else {
       Rows& rows = buffers_[op.result] = {};
       for (const pi_token& token : tokens) rows.push_back(row_of(op, step, token, rows.size()));
@@ -91,9 +108,16 @@ Estimates Oracle::row_of(const pi_op& op, const Step& step, const pi_token& toke
     case PI_LAYER_NORM:
       return normalized(input(0), op.kind == PI_LAYER_NORM, op.norm.epsilon, vector(op.norm.weight),
                         vector(op.norm.bias));
-    case PI_PROJECT:
-      return activated(times(script_.matrix(op.project.linear.weight), input(0), vector(op.project.linear.bias)),
-                       static_cast<pi_activation>(op.project.activation));
+    case PI_PROJECT: {
+      Estimates y = activated(times(script_.matrix(op.project.linear.weight), input(0), vector(op.project.linear.bias)),
+                              static_cast<pi_activation>(op.project.activation));
+      for (Estimate& item : y) item = soft_capped(item, op.project.soft_cap);
+      return y;
+    }
+    case PI_SCALE: {
+      const Estimates y = multiplied(input(0), Estimates(input(0).size(), {op.scale.factor}));
+      return op.inputs[1] == 0 ? y : multiplied(y, Estimates(y.size(), input(1)[0]));
+    }
     case PI_ROTATE:
       return rotated(input(0), op.rotate, vector(op.rotate.frequencies), token.position);
     case PI_ATTEND:
@@ -111,11 +135,12 @@ Estimates Oracle::attend(const pi_op& op, const Indices& pages, std::uint32_t po
   const pi_cache_spec& cache = script_.cache.value();
   const std::size_t width = cache.kv_heads * cache.head_size;
   std::vector<Estimate*> slots;
-  for (std::size_t seen = 0; seen <= position; ++seen) {
+  for (std::size_t seen = first_seen_at(position, op.attend); seen <= position; ++seen) {
     slots.push_back(&page(pages[seen / PI_PAGE_TOKENS], op.attend.layer)[seen % PI_PAGE_TOKENS * width]);
   }
-  std::ranges::copy(rounded_to_halves(buffers_[op.inputs[1]][row]), slots.back());
-  std::ranges::copy(rounded_to_halves(buffers_[op.inputs[2]][row]), slots.back() + PI_PAGE_TOKENS * width);
+  const auto rounded = cache.quantized != 0 ? rounded_to_q8_0 : rounded_to_halves;
+  std::ranges::copy(rounded(buffers_[op.inputs[1]][row]), slots.back());
+  std::ranges::copy(rounded(buffers_[op.inputs[2]][row]), slots.back() + PI_PAGE_TOKENS * width);
   Estimates result;
   for (std::size_t head = 0; head < op.attend.heads; ++head) {
     std::vector<const Estimate*> keys, values;
@@ -124,7 +149,9 @@ Estimates Oracle::attend(const pi_op& op, const Indices& pages, std::uint32_t po
       values.push_back(keys.back() + PI_PAGE_TOKENS * width);
     }
     const auto query = std::span(buffers_[op.inputs[0]][row]).subspan(head * cache.head_size, cache.head_size);
-    std::ranges::copy(attended(query, keys, values, op.attend.scale), std::back_inserter(result));
+    std::optional<double> sink;
+    if (op.attend.sinks != 0) sink = script_.matrix(op.attend.sinks).values[head];
+    std::ranges::copy(attended(query, keys, values, op.attend, sink), std::back_inserter(result));
   }
   return result;
 }
@@ -186,16 +213,74 @@ Rows Oracle::feed_forward(const pi_op& op, const Step& step, Expected& expected)
   return results;
 }
 
-// Vectors are not counted, and networks count their own.
-std::uint64_t Oracle::bytes_read_by(const pi_op& op, const Step& step) const {
-  if (op.kind == PI_PROJECT) return script_.matrix(op.project.linear.weight).bytes.size();
-  if (op.kind == PI_EMBED_TOKEN || op.kind == PI_EMBED_POSITION) {
-    return step.tokens.size() * script_.matrix(op.embed.table).row_bytes();
+Rows Oracle::experts(const pi_op& op, Expected& expected) {
+  const pi_feed_forward& network = op.feed_forward;
+  const pi_routing& routing = network.routing;
+  const StoredMatrix& gate = script_.matrix(network.gate.weight);
+  const StoredMatrix& up = script_.matrix(network.up.weight);
+  const StoredMatrix& down = script_.matrix(network.down.weight);
+  const std::size_t neurons = up.rows / routing.experts;
+  const std::size_t width = down.rows / routing.experts;
+  const Indices& picks = script_.picks(network.up.weight);
+  const bool may_skip = network.gate_activation == PI_RELU || network.gate_activation == PI_RELU_SQUARED;
+
+  NeededRows gate_rows(up.rows), up_rows(up.rows), down_rows(down.rows);
+  Rows results;
+  for (const Estimates& x : buffers_[op.inputs[0]]) {
+    const Estimates& scores = buffers_[op.inputs[1]][results.size()];
+    const Indices chosen = chosen_by(scores, routing.chosen);
+    const Estimates shares = shares_of(scores, chosen, static_cast<pi_shares>(routing.shares));
+    expected.neurons_offered.add((picks.empty() ? routing.experts : picks.size()) * neurons);
+    Estimates sum(width);
+    for (const std::uint32_t expert : chosen) {
+      if (!picks.empty() && !std::ranges::binary_search(picks, expert)) continue;
+      const auto apply = [&](const pi_linear& linear, const Estimates& input, std::size_t rows,
+                             std::uint32_t function) {
+        return activated(
+            times(script_.matrix(linear.weight), input, script_.matrix(linear.bias).values, expert * rows, rows),
+            static_cast<pi_activation>(function), network.activation_threshold);
+      };
+      const Estimates gates = apply(network.gate, x, neurons, network.gate_activation);
+      const Estimates yields = multiplied(gates, apply(network.up, x, neurons, network.up_activation));
+      sum = added(sum, multiplied(apply(network.down, yields, width, PI_IDENTITY), Estimates(width, shares[expert])));
+
+      Estimates needs_up(neurons, {1});
+      for (std::size_t i = 0; may_skip && i < neurons; ++i) needs_up[i].error = gates[i].is_surely_nonzero() ? 0 : 1;
+      gate_rows.add(Estimates(neurons, {1}), expert * neurons);
+      up_rows.add(needs_up, expert * neurons);
+      down_rows.add(Estimates(width, {1}), expert * width);
+      expected.neurons_computed.add(neurons);
+      expected.neurons_fired.add(neurons);
+      activations[network.first_counter + expert].add(1);
+    }
+    results.push_back(sum);
   }
-  if (op.kind != PI_ATTEND) return 0;
-  std::vector<std::uint64_t> lengths(step.page_tables.size());
-  for (const pi_token& token : step.tokens) lengths[token.sequence] = token.position + 1;
-  return std::accumulate(lengths.begin(), lengths.end(), std::uint64_t{0}) * script_.widths[op.inputs[1]] * 4;
+  gate_rows.count_bytes(gate, expected.bytes_read);
+  up_rows.count_bytes(up, expected.bytes_read);
+  down_rows.count_bytes(down, expected.bytes_read);
+  return results;
+}
+
+// Vectors are not counted, and networks count their own.
+Count Oracle::bytes_read_by(const pi_op& op, const Step& step) const {
+  Count bytes;
+  if (op.kind == PI_PROJECT) bytes.add(script_.matrix(op.project.linear.weight).bytes.size());
+  if (op.kind == PI_EMBED_TOKEN || op.kind == PI_EMBED_POSITION) {
+    bytes.add(step.tokens.size() * script_.matrix(op.embed.table).row_bytes());
+  }
+  if (op.kind != PI_ATTEND) return bytes;
+  const std::uint64_t each =
+      2 * pi_row_data_bytes(script_.cache->quantized != 0 ? PI_Q8_0 : PI_F16, script_.widths[op.inputs[1]]);
+  for (std::size_t i = 0; i < step.tokens.size(); ++i) {
+    const pi_token& token = step.tokens[i];
+    bytes.add(each);
+    if (i != 0 && step.tokens[i - 1].sequence == token.sequence) continue;
+    // The page on which a window begins may be read whole.
+    const std::uint32_t first = first_seen_at(token.position, op.attend);
+    bytes.add(each * (token.position - first));
+    bytes.most += each * (first % PI_PAGE_TOKENS);
+  }
+  return bytes;
 }
 
 }  // namespace powerinfer::testing

@@ -11,6 +11,7 @@ struct Count {
   std::uint64_t most = 0;
 
   void add(std::uint64_t amount) { least += amount, most += amount; }
+  void add(const Count& other) { least += other.least, most += other.most; }
   void add_if_nonzero(const Estimate& item) { least += item.is_surely_nonzero(), most += item.may_be_nonzero(); }
   bool allows(std::uint64_t count) const { return least <= count && count <= most; }
 };
@@ -38,7 +39,8 @@ class Oracle {
   Estimates row_of(const pi_op& op, const Step& step, const pi_token& token, std::size_t row);
   Estimates attend(const pi_op& op, const Indices& pages, std::uint32_t position, std::size_t row);
   Rows feed_forward(const pi_op& op, const Step& step, Expected& expected);
-  std::uint64_t bytes_read_by(const pi_op& op, const Step& step) const;
+  Rows experts(const pi_op& op, Expected& expected);
+  Count bytes_read_by(const pi_op& op, const Step& step) const;
 
   const Script& script_;
   std::map<pi_id, Rows> buffers_;

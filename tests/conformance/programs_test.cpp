@@ -124,9 +124,33 @@ TEST_P(Fusing, RotationsWithAttention) {
     const pi_id values = project(script, x, kQ8_0);
     const pi_id turned_queries = script.rotate(queries, rotation);
     const pi_id turned_keys = turn == 2 ? keys : script.rotate(keys, turn == 3 ? other : rotation);
-    const pi_id y = script.attend(turned_queries, turned_keys, turn == 4 ? turned_keys : values, 1);
+    const pi_id y = script.attend(turned_queries, turned_keys, turn == 4 ? turned_keys : values, {.layer = 1});
     if (turn < 2) project(script, y, kQ4_0);
     if (turn >= 5) sum(script, turn == 5 ? Indices{y, turned_queries, turned_keys} : Indices{y, queries, keys, values});
+    expect_right(script);
+  }
+}
+
+// A plugin that folds a norm into what reads it, or a sum into what feeds it, must see what else each one does.
+TEST_P(Fusing, NormsOfHeadsSoftCapsAndScales) {
+  for (const TensorType type : {kF16, kQ8_0}) {
+    Script script;
+    script.cache = {sizeof(pi_cache_spec), 1, 2, 32, 1, type == kQ8_0};
+    const auto head_norm = [&](pi_id x) { return script.norm(PI_RMS_NORM, x, random_rows(random_, 1, 32, 0.2, 1)); };
+    const auto capped = [&](pi_id x) {
+      const pi_id y = project(script, x, type);
+      script.ops.back().project.soft_cap = 1.5F;
+      return y;
+    };
+    const pi_rotate rotation{script.tensor(rotary_frequencies(16)), 32, 1, 1};
+    const pi_id x = script.scale(input(script), 3);
+    const pi_id normal = head_norm(x);
+    const pi_id queries = project(script, normal, type);
+    const pi_id keys = capped(normal);
+    const pi_id values = project(script, normal, type);
+    const pi_id turned_queries = script.rotate(head_norm(queries), rotation);
+    const pi_id y = script.attend(turned_queries, script.rotate(head_norm(keys), rotation), values, {.window = 4});
+    sum(script, {script.add(x, capped(input(script))), script.scale(y, 0.5F)});
     expect_right(script);
   }
 }
@@ -173,10 +197,10 @@ TEST_P(Programs, GiveATokenTheSameBitsInAnyCompanyIfAskedTo) {
   const Device& reproducible = device({.threads = 3, .flags = PI_OPTION_REPRODUCIBLE});
   constexpr std::uint32_t kStart = 120;
   std::size_t turn = 0;
-  for (const TypeLayout& layout : supported_types()) {
+  for (const TensorType type : {kQ4_0, kF16, kQ8_0, kQ4_K}) {
     if (is_left_out(turn++)) continue;
-    const std::uint32_t count = layout.type == kQ4_0 ? 36 : 10;
-    const Script script = random_layer(random_, layout.type);
+    const std::uint32_t count = type == kQ4_0 ? 36 : 10;
+    const Script script = random_layer(random_, type);
     const auto in_chunks = [&](std::uint32_t size, std::uint32_t max_tokens, bool has_company) {
       Trial trial(reproducible, script, max_tokens);
       const Indices pages = has_company ? Indices{6, 2, 5, 0, 3} : first_indices(5);
@@ -192,8 +216,28 @@ TEST_P(Programs, GiveATokenTheSameBitsInAnyCompanyIfAskedTo) {
       return results;
     };
     const std::vector<float> alone = in_chunks(1, 1, false);
-    EXPECT_EQ(largest_difference(in_chunks(count, count, false), alone), 0) << layout.name;
-    EXPECT_EQ(largest_difference(in_chunks(3, 64, true), alone), 0) << layout.name;
+    EXPECT_EQ(largest_difference(in_chunks(count, count, false), alone), 0) << type_name(type);
+    EXPECT_EQ(largest_difference(in_chunks(3, 64, true), alone), 0) << type_name(type);
+  }
+}
+
+TEST_P(Programs, GiveATokenTheSameBitsFromEveryTypeIfAskedTo) {
+  std::size_t turn = 0;
+  for (const TypeLayout& layout : supported_types()) {
+    if (is_left_out(turn++)) continue;
+    const TensorType type = layout.type;
+    const std::size_t width = awkward_columns(type, 2);
+    Script script;
+    const pi_id x = script.input(random_rows(random_, 10, width));
+    const pi_id scores = script.input(random_scores(random_, 10, 9, 60));
+    const pi_id y = script.feed_forward(x, scores, Network(random_, type, type, type, width, 9, true));
+    script.project(y, StoredMatrix::random(random_, type, 16, width), {}, PI_IDENTITY, {.flags = PI_TENSOR_WHOLE});
+    Trial trial(device({.threads = 3, .flags = PI_OPTION_REPRODUCIBLE}), script, 10);
+    const std::vector<float> together = trial.run(Step(10)).results;
+    for (const std::size_t count : {1, 3}) {
+      const std::vector<float> last = trial.run(Step().add(10 - count, count, 0)).results;
+      EXPECT_EQ(largest_difference(last, std::span(together).last(16 * count)), 0) << layout.name << ", " << count;
+    }
   }
 }
 
@@ -234,9 +278,9 @@ TEST_P(Programs, ShareTheTensorsOfTheirBase) {
 }
 
 TEST_P(Programs, UnknownTypesAndOperationsAreRefused) {
-  const std::array<std::byte, 2 * 176> bytes{};
-  const pi_tensor q5{.type = 13, .rows = 2, .columns = 256, .row_bytes = 176, .data = bytes.data()};
-  EXPECT_TRUE(fails_with(ErrorKind::kUnsupportedModel, "type 13", [&] { device().load_weights({&q5, 1}); }));
+  const std::array<std::byte, 2 * 66> bytes{};
+  const pi_tensor iq2{.type = 16, .rows = 2, .columns = 256, .row_bytes = 66, .data = bytes.data()};
+  EXPECT_TRUE(fails_with(ErrorKind::kUnsupportedModel, "type 16", [&] { device().load_weights({&iq2, 1}); }));
   Script operation, activation;
   operation.append({.kind = 1000, .reserved = {}}, 1);
   activation.project(activation.input(random_input(random_, 1, 8)), random_rows(random_, 2, 8));

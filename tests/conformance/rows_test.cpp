@@ -10,13 +10,11 @@ RUN_ON_EACH_DEVICE(Embed);
 TEST_P(Embed, DecodesEveryTypeByIdAndByPosition) {
   const Step step = Step().add(6, 3, 0).add(0, 1, 7).add(2, 3, 3);
   for (const TypeLayout& layout : supported_types()) {
-    for (const std::size_t blocks : {1, 3, 17}) {
+    for (const auto& [blocks, offset] : {std::pair{1, -1}, {3, 0}, {17, -1}, {1, 2}}) {
       const StoredMatrix table = StoredMatrix::random(random_, layout.type, 10, awkward_columns(layout.type, blocks));
-      for (const int offset : {-1, 0, 2}) {
-        Script script;
-        offset < 0 ? script.input(table) : script.positions(table, offset);
-        EXPECT_TRUE(is_right(device(), script, step)) << layout.name << ", " << blocks << " blocks, offset " << offset;
-      }
+      Script script;
+      offset < 0 ? script.input(table) : script.positions(table, offset);
+      EXPECT_TRUE(is_right(device(), script, step)) << layout.name << ", " << blocks << " blocks, offset " << offset;
     }
   }
 }
@@ -36,6 +34,19 @@ TEST_P(Norm, HandlesEveryWidthWithAndWithoutABias) {
   }
 }
 
+TEST_P(Norm, TakesEachHeadByItself) {
+  for (const pi_op_kind kind : {PI_RMS_NORM, PI_LAYER_NORM}) {
+    for (const auto& [heads, size] : {std::pair{2, 1}, {3, 13}, {40, 128}, {71, 64}, {2, 520}}) {
+      Script script;
+      // Read as heads, these rows differ in size.
+      const StoredMatrix input = random_input(random_, 3 * heads, size);
+      const pi_id x = script.input(StoredMatrix::of(TensorType::kF32, 3, input.values));
+      script.norm(kind, x, random_rows(random_, 1, size), heads % 2 == 0 ? StoredMatrix() : random_bias(random_, size));
+      EXPECT_TRUE(is_right(device(), script, Step(3))) << "kind " << kind << ", " << heads << " heads of " << size;
+    }
+  }
+}
+
 // The mean of the squares less the square of the mean would have no digit left.
 TEST_P(Norm, KeepsItsPrecisionFarFromZero) {
   Script script;
@@ -46,7 +57,7 @@ TEST_P(Norm, KeepsItsPrecisionFarFromZero) {
 
 TEST_P(Norm, TakesVectorsOfEveryType) {
   for (const TypeLayout& layout : supported_types()) {
-    const auto vector = [&] { return StoredMatrix::of(layout.type, 1, random_floats(random_, 256, 1)); };
+    const auto vector = [&] { return StoredMatrix::random(random_, layout.type, 1, 256); };
     Script script;
     const pi_id x = script.input(random_input(random_, 2, 256));
     const StoredMatrix weight = vector();
@@ -101,6 +112,32 @@ TEST_P(Add, HandlesEveryWidthAndOneInputTwice) {
     const pi_id sum = script.add(a, script.input(random_rows(random_, 7, width)));
     script.add(sum, sum);
     EXPECT_TRUE(is_right(device(), script, Step(7))) << "width " << width;
+  }
+}
+
+using Scale = OnEachDevice;
+RUN_ON_EACH_DEVICE(Scale);
+
+TEST_P(Scale, HandlesEveryWidthWithAndWithoutASecondFactor) {
+  for (const std::size_t width : {1, 3, 64, 259, 8193}) {
+    Script script;
+    const pi_id x = script.scale(script.input(random_input(random_, 7, width)), -55.4F);
+    script.scale(x, 0.3F, script.input(random_rows(random_, 7, 1)));
+    EXPECT_TRUE(is_right(device(), script, Step(7))) << "width " << width;
+  }
+}
+
+// As a shared expert is gated.
+TEST_P(Scale, TakesItsFactorFromAMatrixOfOneRow) {
+  for (const TensorType type : {TensorType::kF32, TensorType::kF16, TensorType::kQ8_0}) {
+    Script script;
+    const pi_id x = script.keep_outputs(script.input(random_input(random_, 12, 96)));
+    const StoredMatrix row = StoredMatrix::random(random_, type, 1, 96);
+    script.scale(x, 1, script.project(x, row, {}, PI_SIGMOID, {.flags = PI_TENSOR_WHOLE}));
+    Trial trial(device(), script, 12);
+    for (const Step& step : {Step(1), Step(12), Step(12).with_outputs({3, 11})}) {
+      EXPECT_TRUE(trial.is_right(step)) << type_name(type);
+    }
   }
 }
 

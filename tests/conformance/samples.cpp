@@ -11,6 +11,12 @@ std::size_t awkward_columns(TensorType type, std::size_t blocks) {
   return block == 1 ? 32 * blocks - 19 : block * blocks;
 }
 
+bool takes_case(const TypeLayout& layout, std::size_t index) {
+  if (layout.type == TensorType::kF16 || layout.type == TensorType::kQ4_0) return true;
+  const std::span<const TypeLayout> types = supported_types();
+  return (std::ranges::find(types, layout.type, &TypeLayout::type) - types.begin() + index) % 2 == 0;
+}
+
 StoredMatrix random_input(Random& random, std::size_t tokens, std::size_t width) {
   constexpr std::array<float, 7> kSizes{1, 3, 1e-3F, 200, 0.5F, 0, 1};
   std::vector<float> values = random_floats(random, tokens * width, 1);

@@ -22,13 +22,21 @@ Network::Network(Random& random, std::optional<TensorType> gate_type, TensorType
   gate_bias = random_bias(random, neurons);
 }
 
+Mixture::Mixture(Random& random, const Types& types, std::size_t width, std::size_t neurons, pi_routing choice)
+    : stacks(random, types[0], types[1], types[2], width, choice.experts * neurons, false), routing(choice) {
+  stacks.down = StoredMatrix::random(random, types[2], choice.experts * width, neurons);
+  stacks.down_bias = random_bias(random, choice.experts * width);
+  stacks.gate_activation = PI_SILU;
+}
+
 pi_id Script::tensor(const StoredMatrix& matrix, const Layout& layout) {
   if (matrix.rows == 0) return 0;
   const std::size_t margin = layout.sliced ? 3 * layout_of(matrix.type).block_bytes : 0;
   const std::size_t stride = margin + matrix.row_bytes();
   Stored stored{matrix, layout.picks, std::vector(matrix.rows * stride, std::byte{0xFF})};
   for (std::size_t row = 0; row < matrix.rows; ++row) {
-    if (!layout.picks.empty() && !std::ranges::binary_search(layout.picks, row)) continue;
+    const std::size_t picked_as = row / std::max<std::size_t>(layout.expert_rows, 1);
+    if (!layout.picks.empty() && !std::ranges::binary_search(layout.picks, picked_as)) continue;
     std::copy_n(&matrix.bytes[row * matrix.row_bytes()], matrix.row_bytes(), &stored.bytes[row * stride + margin]);
   }
   const Stored& kept = *stored_.emplace_back(std::make_shared<Stored>(std::move(stored)));
@@ -39,7 +47,8 @@ pi_id Script::tensor(const StoredMatrix& matrix, const Layout& layout) {
                      .data = &kept.bytes[margin],
                      .flags = layout.flags,
                      .picks = kept.picks.empty() ? nullptr : kept.picks.data(),
-                     .pick_count = static_cast<std::uint32_t>(kept.picks.size())});
+                     .pick_count = static_cast<std::uint32_t>(kept.picks.size()),
+                     .expert_rows = layout.expert_rows});
   return static_cast<pi_id>(tensors.size() - 1);
 }
 
@@ -84,19 +93,26 @@ pi_id Script::rotate(pi_id x, const pi_rotate& rotation) {
   return append(op, widths[x]);
 }
 
-pi_id Script::attend(pi_id queries, pi_id keys, pi_id values, std::uint32_t layer) {
+pi_id Script::attend(pi_id queries, pi_id keys, pi_id values, pi_attend options) {
   const std::uint32_t head_size = cache.value().head_size;
   pi_op op{.kind = PI_ATTEND, .inputs = {queries, keys, values}, .reserved = {}};
+  op.attend = options;
+  op.attend.heads = widths[queries] / head_size;
   // Not quite the usual scale, which a kernel might assume.
-  op.attend = {layer, widths[queries] / head_size, 1.25F / std::sqrt(static_cast<float>(head_size))};
+  op.attend.scale = 1.25F / std::sqrt(static_cast<float>(head_size));
   return append(op, widths[queries]);
 }
 
-pi_id Script::feed_forward(pi_id x, pi_id scores, const Network& network) {
-  pi_op op{.kind = PI_FEED_FORWARD, .inputs = {x, scores}, .reserved = {}};
-  op.feed_forward = {.gate = {tensor(network.gate, network.layout), tensor(network.gate_bias)},
-                     .up = {tensor(network.up, network.layout), tensor(network.up_bias)},
-                     .down = {tensor(network.down, network.layout), tensor(network.down_bias)},
+pi_op Script::network_op(pi_op_kind kind, pi_id x, pi_id scores, const Network& network, std::uint32_t experts) {
+  const auto linear = [&](const StoredMatrix& weight, const StoredMatrix& bias) {
+    Layout layout = network.layout;
+    if (experts != 0) layout.expert_rows = static_cast<std::uint32_t>(weight.rows / experts);
+    return pi_linear{tensor(weight, layout), tensor(bias)};
+  };
+  pi_op op{.kind = kind, .inputs = {x, scores}, .reserved = {}};
+  op.feed_forward = {.gate = linear(network.gate, network.gate_bias),
+                     .up = linear(network.up, network.up_bias),
+                     .down = linear(network.down, network.down_bias),
                      .gate_activation = network.gate_activation,
                      .up_activation = network.up_activation,
                      .activation_threshold = network.threshold,
@@ -106,7 +122,25 @@ pi_id Script::feed_forward(pi_id x, pi_id scores, const Network& network) {
                      .first_counter = counters,
                      .gate_floors = tensor(network.gate_floors),
                      .yield_floors = tensor(network.yield_floors)};
+  return op;
+}
+
+pi_id Script::feed_forward(pi_id x, pi_id scores, const Network& network) {
+  const pi_op op = network_op(PI_FEED_FORWARD, x, scores, network, 0);
   if (pi_skips(&op) != 0) counters += network.up.rows;
+  return append(op, widths[x]);
+}
+
+pi_id Script::experts(pi_id x, pi_id scores, const Mixture& mixture) {
+  pi_op op = network_op(PI_EXPERTS, x, scores, mixture.stacks, mixture.routing.experts);
+  op.feed_forward.routing = mixture.routing;
+  counters += mixture.routing.experts;
+  return append(op, widths[x]);
+}
+
+pi_id Script::scale(pi_id x, float factor, pi_id second_factor) {
+  pi_op op{.kind = PI_SCALE, .inputs = {x, second_factor}, .reserved = {}};
+  op.scale.factor = factor;
   return append(op, widths[x]);
 }
 

@@ -17,7 +17,8 @@ using Indices = std::vector<std::uint32_t>;
 struct Layout {
   std::uint64_t flags = 0;
   Indices picks;
-  bool sliced = false;  // the last columns of a wider matrix
+  bool sliced = false;            // the last columns of a wider matrix
+  std::uint32_t expert_rows = 0;  // makes it a stack, whose picks are experts
 };
 
 struct Network {
@@ -36,6 +37,17 @@ struct Network {
   Layout layout;
 };
 
+// The matrices of `stacks` hold every expert's rows, and its biases every expert's values.
+struct Mixture {
+  // For gate, up and down.
+  using Types = std::array<TensorType, 3>;
+
+  Mixture(Random& random, const Types& types, std::size_t width, std::size_t neurons, pi_routing choice);
+
+  Network stacks;
+  pi_routing routing;
+};
+
 // A program and its tensors. Each method that returns a buffer appends one operation. An empty matrix is "none".
 class Script {
  public:
@@ -51,8 +63,11 @@ class Script {
                 pi_activation activation = PI_IDENTITY, const Layout& layout = {});
   pi_id rotate(pi_id x, const pi_rotate& rotation);
   // Needs `cache` to be set.
-  pi_id attend(pi_id queries, pi_id keys, pi_id values, std::uint32_t layer = 0);
+  // Fills in the heads and the scale.
+  pi_id attend(pi_id queries, pi_id keys, pi_id values, pi_attend options = {});
   pi_id feed_forward(pi_id x, pi_id scores, const Network& network);
+  pi_id experts(pi_id x, pi_id scores, const Mixture& mixture);
+  pi_id scale(pi_id x, float factor, pi_id second_factor = 0);
   pi_id add(pi_id a, pi_id b);
   pi_id keep_outputs(pi_id x);
   void send(pi_id x);
@@ -79,10 +94,14 @@ class Script {
     std::vector<std::byte> bytes;
   };
 
+  pi_op network_op(pi_op_kind kind, pi_id x, pi_id scores, const Network& network, std::uint32_t experts);
+
   std::vector<std::shared_ptr<const Stored>> stored_{std::make_shared<Stored>()};
   std::vector<bool> outputs_only_{false};
   std::uint32_t messages_ = 0;
 };
+
+inline bool is_message(const pi_op& op) { return op.kind == PI_SEND || op.kind == PI_RECEIVE; }
 
 // A batch.
 struct Step {
@@ -101,6 +120,7 @@ struct Step {
   Indices outputs;
   std::uint32_t audited_counter = 0;
   std::uint32_t audited_rows = 0;
+  std::uint32_t settle = 0;
 };
 
 }  // namespace powerinfer::testing

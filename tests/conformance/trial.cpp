@@ -3,9 +3,10 @@
 #include <powerinfer_allowance.h>
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
-#include "daemon/prepare/half.hpp"
+#include "daemon/prepare/quantize.hpp"
 
 namespace powerinfer::testing {
 namespace {
@@ -35,7 +36,7 @@ class GuardedRows {
 struct OtherDevice {
   const pi_op& op_of(std::uint32_t message) const {
     return *std::ranges::find_if(script.ops,
-                                 [&](const pi_op& op) { return op.kind >= PI_SEND && op.message.number == message; });
+                                 [&](const pi_op& op) { return is_message(op) && op.message.number == message; });
   }
   std::size_t size_of(const pi_op& send) const { return step.rows_of(send).size() * script.widths[send.inputs[0]]; }
   std::vector<float> answer_to(const pi_op& receive) const {
@@ -80,9 +81,17 @@ std::uint64_t program_allowance(const Script& script, std::uint32_t max_tokens) 
                        .pages = script.cache ? script.cache->pages : 0};
   for (const std::uint32_t width : script.widths) size.buffer_values += width;
   for (const pi_op& op : script.ops) {
+    if (op.kind == PI_EXPERTS) size.chosen = std::max<std::uint64_t>(size.chosen, op.feed_forward.routing.chosen);
     for (const pi_id input : op.inputs) size.widest = std::max<std::uint64_t>(size.widest, script.widths[input]);
     if (op.kind == PI_FEED_FORWARD)
       size.widest = std::max<std::uint64_t>(size.widest, script.matrix(op.feed_forward.up.weight).rows);
+    if (op.kind == PI_EXPERTS) {
+      const pi_routing& routing = op.feed_forward.routing;
+      for (const pi_id stack : {op.feed_forward.up.weight, op.feed_forward.down.weight}) {
+        size.widest =
+            std::max<std::uint64_t>(size.widest, script.matrix(stack).rows / routing.experts * routing.chosen);
+      }
+    }
     if (op.kind == PI_ATTEND) size.attention = script.widths[op.result] + 2 * op.attend.heads;
   }
   return pi_program_allowance(&size);
@@ -147,26 +156,26 @@ Trial::Trial(const Device& device, Script script, std::uint32_t max_tokens, cons
 
 // NaN, both infinities and the largest number, in turn.
 std::vector<std::uint16_t> Trial::garbage_page() const {
-  constexpr std::array<std::uint16_t, 5> kHalves{0xFFFF, 0x7C00, 0x7BFF, 0xFC00, 0x7E00};
-  std::vector<std::uint16_t> halves(2 * PI_PAGE_TOKENS * script_.cache->kv_heads * script_.cache->head_size);
-  for (std::size_t i = 0; i < halves.size(); ++i) halves[i] = kHalves[i % kHalves.size()];
+  constexpr std::array<std::uint16_t, 5> kGarbage{0xFFFF, 0x7C00, 0x7BFF, 0xFC00, 0x7E00};
+  std::vector<std::uint16_t> halves(
+      bytes_of(cache_type(), PI_PAGE_TOKENS * script_.cache->kv_heads * script_.cache->head_size));
+  for (std::size_t i = 0; i < halves.size(); ++i) halves[i] = kGarbage[i % kGarbage.size()];
   return halves;
 }
 
-void Trial::prefill(Random& random, const Indices& pages, std::size_t positions) {
+void Trial::prefill(Random& random, const Indices& pages, std::size_t end, std::size_t begin) {
   const std::size_t width = script_.cache->kv_heads * script_.cache->head_size;
-  for (std::size_t first = 0; first < positions; first += PI_PAGE_TOKENS) {
-    const std::size_t count = std::min<std::size_t>(PI_PAGE_TOKENS, positions - first) * width;
-    for (std::uint32_t layer = 0; layer < script_.cache->layers; ++layer) {
+  for (std::size_t first = begin / PI_PAGE_TOKENS * PI_PAGE_TOKENS; first < end; first += PI_PAGE_TOKENS) {
+    const std::size_t skipped = std::max(begin, first) - first;
+    const std::size_t count = std::min<std::size_t>(PI_PAGE_TOKENS, end - first) - skipped;
+    for (std::uint32_t layer = 0; count != 0 && layer < script_.cache->layers; ++layer) {
       std::vector<std::uint16_t> halves = garbage_page();
       Estimates& expected = oracle_.page(pages[first / PI_PAGE_TOKENS], layer);
       std::ranges::fill(expected, Estimate{NAN});
-      for (std::size_t at : {std::size_t{0}, PI_PAGE_TOKENS * width}) {
-        for (const float value : random_floats(random, count, 1)) {
-          halves[at] = narrow_to_f16(value);
-          expected[at] = {widen_f16(halves[at])};
-          ++at;
-        }
+      for (const std::size_t row : {skipped, PI_PAGE_TOKENS + skipped}) {
+        const StoredMatrix rows = StoredMatrix::of(cache_type(), count, random_floats(random, count * width, 1));
+        std::memcpy(&halves[row * rows.row_bytes() / 2], rows.bytes.data(), rows.bytes.size());
+        std::ranges::copy(exactly(rows.values), &expected[row * width]);
       }
       device_.write_page(*cache_, pages[first / PI_PAGE_TOKENS], layer, halves.data());
     }
@@ -190,11 +199,12 @@ Computed Trial::run_once(const Step& step, const Hook& before_message) {
                        .output_count = static_cast<std::uint32_t>(step.outputs.size()),
                        .peer = has_own_memory() ? nullptr : &peer,
                        .audited_counter = step.audited_counter,
-                       .audited_rows = step.audited_rows};
+                       .audited_rows = step.audited_rows,
+                       .settle = step.settle};
   device_.submit(*program_, batch);
   try {
     for (const pi_op& op : script_.ops) {
-      if (!has_own_memory() || op.kind < PI_SEND) continue;
+      if (!has_own_memory() || !is_message(op)) continue;
       if (before_message) before_message(op.message.number);
       other.exchange(device_, *program_, op);
     }
@@ -258,10 +268,12 @@ AssertionResult Trial::holds_right_pages() {
   for (std::uint32_t page = 0; page < script_.cache->pages; ++page) {
     for (std::uint32_t layer = 0; layer < script_.cache->layers; ++layer) {
       const Estimates& expected = oracle_.page(page, layer);
-      std::vector<std::uint16_t> halves(expected.size());
+      std::vector<std::uint16_t> halves = garbage_page();
       device_.read_page(*cache_, page, layer, halves.data());
-      for (std::size_t i = 0; i < halves.size(); ++i) {
-        const float value = widen_f16(halves[i]);
+      std::vector<float> values(expected.size());
+      decode_row(cache_type(), std::as_bytes(std::span(halves)), values);
+      for (std::size_t i = 0; i < values.size(); ++i) {
+        const float value = values[i];
         if (std::isnan(expected[i].value) || std::abs(value - expected[i].value) <= expected[i].error) continue;
         return AssertionFailure() << fmt::format("page {}, layer {}: value {} is {}, not {} +/- {}", page, layer, i,
                                                  value, expected[i].value, expected[i].error);

@@ -36,8 +36,8 @@ class Trial {
   // Whatever tokens have reached.
   ::testing::AssertionResult holds_right_pages();
 
-  // Writes random keys and values at a sequence's first positions, and garbage in the rest of their pages.
-  void prefill(Random& random, const Indices& pages, std::size_t positions);
+  // Writes random keys and values at a sequence's positions [begin, end), and garbage in the rest of their pages.
+  void prefill(Random& random, const Indices& pages, std::size_t end, std::size_t begin = 0);
 
   Oracle& oracle() { return oracle_; }
   std::uint64_t memory() const { return has_own_memory() ? device_.memory_of(*program_) : 0; }
@@ -47,6 +47,7 @@ class Trial {
   template <class Make>
   auto within_allowance(const char* what, std::uint64_t allowance, const Make& make) const;
   bool has_own_memory() const { return (device_.info().flags & PI_DEVICE_OWN_MEMORY) != 0; }
+  TensorType cache_type() const { return script_.cache->quantized != 0 ? TensorType::kQ8_0 : TensorType::kF16; }
   std::vector<std::uint16_t> garbage_page() const;
 
   const Device& device_;

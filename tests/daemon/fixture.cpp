@@ -41,6 +41,7 @@ void DaemonTest::start(Words arguments) {
 
 void DaemonTest::start_gated(Words arguments) {
   environment_["POWERINFER_TEST_GATE"] = home_.path();
+  if (std::ranges::count(arguments, "--speculation") == 0) arguments.insert(arguments.end(), {"--speculation", "off"});
   arguments.insert(arguments.end(),
                    {"--plugin-dir", build_path("tests/gate_plugins"), "--backend", "gate", "--threads", "1"});
   start(std::move(arguments));

@@ -31,7 +31,8 @@ class DaemonTest : public ::testing::Test {
   Launch daemon_launch(Words arguments) const;
   // Returns once the daemon answers on `socket_`. It uses the CPU unless a backend is given, whatever the machine has.
   void start(Words arguments = {});
-  // The same on the backend of plugins/gate.c, whose events are named as "load-1" and "step-3".
+  // The same on the backend of plugins/gate.c, whose events are named as "load-1" and "step-3". Unless told
+  // otherwise it does not speculate, so that a reply has a step for each token.
   void start_gated(Words arguments = {});
   void stop();
   void crash();

@@ -160,6 +160,43 @@ TEST_F(Methods, BenchCountsFewerBytesForSparseThanForDense) {
   EXPECT_EQ(steps().size(), 2 * (1 + 2 * (1 + 4))) << "each has a step to warm up, then two runs";
 }
 
+TEST_F(Methods, BenchProfilesAtADepthThatItFillsOnce) {
+  start_gated();
+  Json::Object params{{"model", golden_path("llama-f16.powerinfer.gguf").string()},
+                      {"prompt_tokens", 0},
+                      {"decode_tokens", 2},
+                      {"repeats", 3},
+                      {"roof", false},
+                      {"profile", true},
+                      {"depth", 40}};
+  const Json deep = call("bench", params)["decode"];
+  params.pop_back();
+  const Json shallow = call("bench", params)["decode"];
+  const auto bytes_by_name = [](const Json& phase) {
+    std::map<std::string, std::int64_t> bytes;
+    double share = 0;
+    std::int64_t total = 0;
+    for (const Json& operation : phase["operations"].as_array()) {
+      total += bytes[operation["name"].as_string()] = operation["bytes_per_token"].as_integer();
+      EXPECT_GT(operation["ms_per_token"].as_number(), 0) << operation.dump();
+      if (operation["name"] != "the rest") share += operation["time_share"].as_number();
+    }
+    EXPECT_LT(share, 1);
+    EXPECT_NEAR(total, phase["bytes_per_token"].as_integer(), 4);
+    EXPECT_EQ(bytes.at("the rest"), 0);
+    return bytes;
+  };
+  const auto bytes = bytes_by_name(deep);
+  for (const char* name : {"attention matrices", "predictors", "gate and up", "down", "output matrix"})
+    EXPECT_GT(bytes.at(name), 0) << name;
+  const std::int64_t token_bytes = call("show", {params[0]})["kv_bytes_per_token"].as_integer();
+  EXPECT_EQ(bytes.at("attention") - bytes_by_name(shallow).at("attention"), 40 * token_bytes);
+  params.emplace_back("depth", 1 << 20);
+  EXPECT_TRUE(is_error(ask("bench", params), "context_overflow", {"plus depth"}));
+  stop();
+  EXPECT_EQ(steps().size(), 1 + 2 * (1 + 3 * 2));
+}
+
 TEST_F(Methods, PrepareListAndRemove) {
   const fs::path source = add_model("m");
   start();

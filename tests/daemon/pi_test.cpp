@@ -129,6 +129,8 @@ TEST_F(WithPi, TheOtherCommands) {
   EXPECT_EQ(printed({"unload"}), "unloaded m\n");
   EXPECT_THAT(printed({"show"}), ::testing::ContainsRegex("architecture +llama"));
   EXPECT_THAT(printed({"bench", "-p", "4", "-n", "2", "-r", "1", "--no-roof"}), ::testing::ContainsRegex("decode +2 "));
+  EXPECT_THAT(printed({"bench", "-p", "0", "-n", "2", "-d", "5", "--no-roof", "--profile"}),
+              ::testing::ContainsRegex("after 5 tokens.*OPERATION .decode.*\noutput matrix +[0-9.]+ +.?[0-9]+%"));
   const Json scored = call("score", {{"prompt", "some text to score"}});
   const Json measured = Json::parse(printed({"perplexity", "--json", home_ / "text.txt"}));
   EXPECT_NEAR(measured["perplexity"].as_number() / scored["perplexity"].as_number(), 1, 1e-5);

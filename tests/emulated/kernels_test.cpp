@@ -81,9 +81,11 @@ TEST(EmulatedArithmetic, HasSignedBytesAndRoundsHalvesToEven) {
   Bench bench;
   probes::Arithmetic& numbers = bench.pinned<probes::Arithmetic>()[0];
   numbers = {.a = static_cast<int>(0x807f02ff), .b = static_cast<int>(0x8080fd05), .sum = -1000, .value = 2051};
+  numbers.picked = 0xffff1c5a;
   probes::calculate(bench.stream, &numbers);
   bench.finish();
   EXPECT_EQ(numbers.sum, -128 * -128 + 127 * -128 + 2 * -3 + -1 * 5 - 1000);
+  EXPECT_EQ(numbers.picked, 0x0205fd7f);
   EXPECT_EQ(numbers.half, 0xe802);
   EXPECT_EQ(numbers.value, -2052);
   EXPECT_EQ(numbers.total, 64ULL << 32);

@@ -133,7 +133,7 @@ TEST(BadFiles, AWrongTensorEntryIsNamed) {
   const std::string name = "blk.0.ffn_up.weight";
   const std::size_t shape = file.find(name) + name.size() + 4;
   const std::size_t type = shape + 16;
-  EXPECT_TRUE(is_refused(ErrorKind::kUnsupportedModel, name + " has type Q5_K", patched(file, type, 13)));
+  EXPECT_TRUE(is_refused(ErrorKind::kUnsupportedModel, name + " has type IQ2_XXS", patched(file, type, 16)));
   EXPECT_TRUE(is_refused(ErrorKind::kUnsupportedModel, name + " has type number 999", patched(file, type, 999)));
   EXPECT_TRUE(is_refused(ErrorKind::kBadModel, "do not fill whole Q4_0 blocks", patched(file, type, 2)));
   EXPECT_TRUE(is_refused(ErrorKind::kBadModel, name + " has an impossible shape", patched(file, shape, 1ULL << 63)));
@@ -186,10 +186,12 @@ TEST(BadFiles, WrongKeysAreNamed) {
   };
   EXPECT_TRUE(is_unsupported("architecture mamba is not supported", text("general.architecture", "mamba")));
   EXPECT_TRUE(is_unsupported("activation mish", text("powerinfer.activation", "mish")));
-  EXPECT_TRUE(is_unsupported("scaling is longrope", text("llama.rope.scaling.type", "longrope")));
+  EXPECT_TRUE(is_unsupported("scaling is dynamic", text("llama.rope.scaling.type", "dynamic")));
   EXPECT_TRUE(is_unsupported("mixture of experts", integer("llama.expert_count", 8)));
   EXPECT_TRUE(is_unsupported("ALiBi", real("llama.attention.max_alibi_bias", 8)));
   EXPECT_TRUE(is_bad("llama.block_count is missing", [](TinyModel& m) { m.metadata.erase("llama.block_count"); }));
+  EXPECT_TRUE(is_refused(ErrorKind::kBadModel, "gemma3.rope.freq_base is missing",
+                         TinyModel(smallest_spec("gemma3", false)).file()));
   EXPECT_TRUE(is_bad("llama.block_count should be an integer", text("llama.block_count", "1")));
   EXPECT_TRUE(is_bad("claims 1000000 layers", integer("llama.block_count", 1000000)));
   EXPECT_TRUE(is_bad("head_count is 0", integer("llama.attention.head_count", 0)));
@@ -204,6 +206,49 @@ TEST(BadFiles, WrongKeysAreNamed) {
   EXPECT_TRUE(is_bad("epsilon cannot be 1e+308", [](TinyModel& m) {
     m.metadata.set("llama.attention.layer_norm_rms_epsilon", {ValueType::kF64, false, Metadata::Reals{1e308}});
   }));
+}
+
+TEST(BadFiles, AKeyThatChangesTheFunctionIsFollowedOrRefused) {
+  const auto with_real = [](const char* key, double value) -> Damage {
+    return [=](TinyModel& model) { model.metadata.set_real(key, value); };
+  };
+  for (const char* key : {"llama.final_logit_softcapping", "llama.residual_scale", "llama.rope.freq_base_swa"}) {
+    EXPECT_TRUE(is_unsupported(fmt::format("its key {} asks for", key), with_real(key, 30)));
+  }
+  EXPECT_NO_THROW(LoadedModel(smallest_file(with_real("llama.residual_scale", 1))));
+  EXPECT_TRUE(is_bad("sliding_window_pattern has 2 entries for 1 layers", [](TinyModel& m) {
+    m.metadata.set_integer("llama.attention.sliding_window", 4);
+    m.metadata.set_integers("llama.attention.sliding_window_pattern", {1, 0});
+  }));
+  EXPECT_TRUE(is_bad("rope_factors_long.weight is missing", [](TinyModel& m) {
+    m.metadata.set_string("llama.rope.scaling.type", "longrope");
+    m.tensor("rope_freqs.weight").name = "rope_factors_short.weight";
+  }));
+}
+
+TEST(BadFiles, WrongExpertsAreNamed) {
+  const auto mixture = [](const Damage& damage) {
+    ModelSpec spec = smallest_spec("llama", false);
+    spec.experts = 3;
+    TinyModel model(spec);
+    damage(model);
+    return model.file();
+  };
+  const auto with_integer = [&](const char* key, std::uint32_t value) {
+    return mixture([&](TinyModel& model) { model.metadata.set_integer(key, value); });
+  };
+  constexpr ErrorKind kBad = ErrorKind::kBadModel, kUnsupported = ErrorKind::kUnsupportedModel;
+  EXPECT_TRUE(is_refused(kBad, "it chooses 4 of 3 experts", with_integer("llama.expert_used_count", 4)));
+  EXPECT_TRUE(is_refused(kUnsupported, "at most 32 of 1024", with_integer("llama.expert_count", 1025)));
+  EXPECT_TRUE(is_refused(kBad, "are too many", with_integer("llama.expert_feed_forward_length", 1 << 24)));
+  EXPECT_TRUE(is_refused(kUnsupported, "expert_gating_func is 4", with_integer("llama.expert_gating_func", 4)));
+  EXPECT_TRUE(is_refused(kUnsupported, "groups of experts", with_integer("llama.expert_group_count", 3)));
+  EXPECT_TRUE(is_refused(kBad, "has not 6 rows for each of 3 experts", mixture([](TinyModel& m) {
+                           m.tensor("blk.0.ffn_up_exps.weight").shape = {8, 3, 6};
+                         })));
+  EXPECT_TRUE(is_refused(kUnsupported, "give `pi prepare` its safetensors", mixture([](TinyModel& m) {
+                           m.tensor("blk.0.ffn_up_exps.weight").name = "blk.0.ffn_up.0.weight";
+                         })));
 }
 
 TEST(BadFiles, ADamagedLengthDoesNotCopyTheWeights) {

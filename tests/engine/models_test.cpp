@@ -75,6 +75,13 @@ TEST_P(Models, ThatAreSparseGoldensOrMixturesHaveTheSameBitsOnEverySchedule) {
   }
 }
 
+TEST_P(Models, WithLongSelectedRowsHaveTheSameBitsOnEverySchedule) {
+  using enum TensorType;
+  const ModelSpec spec{.sparse = true, .layers = 1, .width = 1024, .neurons = 150, .types = {kQ4_0}};
+  const LoadedModel model(TinyModel(spec).file());
+  expect_the_same_bits(model.graph, random_tokens(140, spec.vocabulary, 1), std::span(kSchedules).first(1));
+}
+
 TEST_P(Models, WithNothingSkippedMatchTheReferenceWithoutItsPredictor) {
   for (const ReferenceCase& each : reference_cases()) {
     // Without the predictor, the text no longer keeps clear of that activation's threshold.

@@ -43,6 +43,10 @@ constexpr std::string_view kCheckpointFiles[] = {kCheckpointConfigFile, kSingleW
                                                  "model-00002-of-00002.safetensors"};
 
 void check_source(const SourceTensor& tensor) {
+  if (tensor.make_row) {
+    std::vector<std::byte> last(bytes_of(tensor.type, tensor.columns()));
+    return tensor.make_row(tensor.rows() - 1, last);
+  }
   require(bytes_of(tensor.type, tensor.columns()) * tensor.rows() == tensor.data.size(), "a shape fits its bytes");
   if (!tensor.row_order) return;
   std::vector<bool> taken(tensor.shape.back());
@@ -140,7 +144,8 @@ Target checkpoint_target() {
   return {"checkpoint",
           run_checkpoint,
           checkpoint_seeds,
-          {"daemon/prepare/blueprint", "daemon/prepare/checkpoint", "daemon/prepare/safetensors"}};
+          {"daemon/prepare/blueprint", "daemon/prepare/checkpoint", "daemon/prepare/safetensors",
+           "daemon/prepare/families/settings", "daemon/prepare/families/rope", "daemon/prepare/families/llama"}};
 }
 
 Target vocabulary_target() {

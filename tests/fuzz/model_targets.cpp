@@ -45,16 +45,19 @@ void override_keys(const Json& keys, Metadata& metadata) {
 
 void check_graph(const Graph& graph, std::span<const std::byte> file) {
   for (const pi_tensor& tensor : std::span(graph.tensors).subspan(1)) {
-    if (graph.rotary != nullptr && tensor.data == graph.rotary->frequencies.data()) continue;
+    if (std::ranges::any_of(graph.frequencies, [&](const auto& own) { return own->data() == tensor.data; })) continue;
     const auto* start = static_cast<const std::byte*>(tensor.data);
     require(start >= file.data() && start + std::size_t{tensor.rows} * tensor.row_bytes <= file.data() + file.size(),
             "a graph's tensors lie within the file");
   }
   require(graph.value_widths.back() == graph.dimensions.vocabulary, "there is a logit for each token");
-  if (graph.rotary == nullptr) return;
-  const auto is_finite = [](float value) { return std::isfinite(value); };
-  require(std::ranges::all_of(graph.rotary->frequencies, is_finite) && is_finite(graph.rotary->magnitude),
-          "rotations are finite");
+  for (const pi_op& op : graph.ops) {
+    if (op.kind != PI_ROTATE) continue;
+    const pi_tensor& tensor = graph.tensors[op.rotate.frequencies];
+    const std::span frequencies(static_cast<const float*>(tensor.data), tensor.columns);
+    const auto is_finite = [](float value) { return std::isfinite(value); };
+    require(std::ranges::all_of(frequencies, is_finite) && is_finite(op.rotate.magnitude), "rotations are finite");
+  }
 }
 
 // Keys to override, and a file without its weights.

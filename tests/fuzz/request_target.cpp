@@ -34,6 +34,7 @@ Settings settings_for(const testing::TemporaryFolder& store) {
   Settings settings;
   settings.models_dir = store.path();
   settings.plugin_dir = testing::build_path("lib/powerinfer");
+  settings.search_caches = false;
   settings.backend = "cpu";
   settings.threads = 1;
   settings.batch_size = 8;

@@ -88,7 +88,10 @@ class Parts(InFolder):
         shape = SHAPES["llama-7b"]
         self.assertEqual([layers_that_fit(shape, mib << 20) for mib in (100, 2048, 3600, 4096)], [0, 18, 32, 33])
         program = self.folder / "llama-bench"
-        tests = [{"n_prompt": 8, "avg_ts": 5, "gpu_info": "X"}, {"n_prompt": 0, "avg_ts": 2, "gpu_info": "X"}]
+        tests = [
+            {"n_prompt": 8, "n_gen": 0, "avg_ts": 5, "gpu_info": "X"},
+            {"n_prompt": 0, "n_gen": 4, "avg_ts": 2, "gpu_info": "X"},
+        ]
         program.write_text(f'#!/bin/sh\necho "$@" >"$0.flags"\necho \'{json.dumps(tests)}\'\n')
         program.chmod(0o755)
         bench = Bench(Gpu(Build(self.folder, {}), "cuda:1", "", Path(), 1 << 40, 4), 8, 2, 1)

@@ -86,6 +86,7 @@ class Daemon(Endpoint):
         self.environment = {key: value for key, value in os.environ.items() if key.endswith("SAN_OPTIONS")} | {
             "PATH": f"{BUILD / 'bin'}:{os.environ['PATH']}",
             "HOME": str(self.home),
+            "OLLAMA_MODELS": str(self.home / "ollama"),
             "POWERINFER_SOCKET": str(self.socket),
             "POWERINFER_MODELS": str(self.home / "models"),
             "POWERINFER_TEST_GATE": str(self.home),

@@ -114,10 +114,12 @@ def coder():
     return Model(["▁no", "</s>", "<|fim_middle|>", "a", "▁+", "<0x0A>", "é", "<|file_sep|>", "▁more"], control=FIM)
 
 
-def noisy(**options):
+def noisy(words=(), **options):
     """Random weights. Some of its tokens span the parts of JSON, or a character's bytes."""
     model = Model(
-        ["▁"], words=['",', '":', '"}', '"]', "},", '{"', "[[", "12", "e5", "é", "▁😀", '\\"', "true"], **options
+        ["▁"],
+        words=['",', '":', '"}', '"]', "},", '{"', "[[", "12", "e5", "é", "▁😀", '\\"', "true", *words],
+        **options,
     )
     random = np.random.default_rng(1)
     for name, tensor in model.tensors.items():

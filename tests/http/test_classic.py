@@ -126,6 +126,13 @@ class Classic(unittest.TestCase):
         ]
         self.assertEqual(results, results[:1] * 5)
 
+    def test_cache_types_are_compared_with_the_daemons(self):
+        self.daemon.start("--cache-type", "q8_0")
+        line = "main -m ./count.gguf -p a -n 1 -ctk q8_0 -ctv "
+        self.assertNotIn("not applied", self.run_line(line + "q8_0").stderr)
+        self.assertIn("not applied: keys and values are q8_0", self.run_line(line + "f16").stderr)
+        self.assertIn("-ctv: must be f16 or q8_0", self.run_line(line + "q4_0", status=2).stderr)
+
     def test_batched(self):
         self.daemon.start()
         done = self.run_line('batched ./count.gguf "Hello my name is" 4')
@@ -160,6 +167,8 @@ class Classic(unittest.TestCase):
         for name in ("o u t.gguf", "ggml-model-Q4_0.gguf"):
             self.assertEqual((self.home / name).read_bytes(), wanted)
         self.assertIn("--allow-requantize", self.run_line("quantize 'o u t.gguf' in.gguf Q8_0", status=1).stderr)
+        self.run_line("quantize in.gguf iq.gguf IQ4_NL")
+        self.assertIn("already quantised", self.run_line("quantize iq.gguf in.gguf Q8_0", status=1).stderr)
         (self.home / "cut.gguf").write_bytes(wanted[:-100])
         self.run_line("quantize --allow-requantize cut.gguf in.gguf Q8_0", status=1)
         self.assertEqual(

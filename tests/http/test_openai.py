@@ -288,5 +288,5 @@ class OpenAi(unittest.TestCase):
             self.assertEqual(caught.exception.code, code)
 
     def test_a_field_without_effect_is_named(self):
-        reply = self.chat(user="ann", store=False, reasoning_effort="low", extra_body={"mirostat": 0})
-        self.assertEqual(reply.to_dict()["warnings"], ["these fields had no effect: reasoning_effort"])
+        reply = self.chat(user="ann", store=False, verbosity="low", extra_body={"mirostat": 0})
+        self.assertEqual(reply.to_dict()["warnings"], ["these fields had no effect: verbosity"])

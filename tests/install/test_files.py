@@ -93,7 +93,7 @@ class Packages(MachineTest):
         shutil.copy(Path(__file__).with_name("press-tab"), self.machine.path("/usr/local/bin"))
         cases = {
             "pi perp": "perplexity",
-            "powerinfer ask --no-s": "ask|--no-stdin",
+            "powerinfer ask --no-st": "ask|--no-stdin",
             "pi ask -m ti": "ask|-m|tiny",
             "pi ask --model=ti": "ask|--model=tiny",
             "pi load some:Q": "load|some:Q8_0",

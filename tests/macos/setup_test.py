@@ -71,6 +71,7 @@ class Setup(unittest.TestCase):
         log.parent.mkdir(parents=True)
         log.touch()
         environment = {"HOME": str(self.folder), "POWERINFER_SYSTEM_SOCKET": str(self.folder / "none")}
+        environment["OLLAMA_MODELS"] = str(self.folder / "ollama")
         with subprocess.Popen(agent["ProgramArguments"], env=environment) as daemon:
             try:
                 socket = self.folder / ".local/state/powerinfer/powerinfer.sock"

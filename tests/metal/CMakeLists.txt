@@ -22,6 +22,7 @@ set_target_properties(metal_shim PROPERTIES PREFIX "" OUTPUT_NAME metal LIBRARY_
 add_custom_command(TARGET metal_shim POST_BUILD VERBATIM
                    COMMAND ${CMAKE_COMMAND} -E create_symlink $<TARGET_FILE:cpu_plugin> ${plugins}/cpu.so)
 
+target_sources(conformance_test PRIVATE stacks_test.cpp)
 add_test(NAME metal_conformance COMMAND conformance_test --plugin=$<TARGET_FILE:metal_shim> --gtest_brief=1)
 set_tests_properties(metal_conformance PROPERTIES TIMEOUT 900)
 

@@ -1,1 +1,1 @@
-powerinfer_test(prepare_test prepare)
+powerinfer_test(prepare_test engine_reference prepare)

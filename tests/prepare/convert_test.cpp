@@ -149,14 +149,15 @@ TEST_F(Convert, RecordsTheActivationAndWarnsOfOtherPrograms) {
   EXPECT_THAT(warnings_, ElementsAre(HasSubstr("fatrelu; other programs would run the file with silu")));
 }
 
-TEST_F(Convert, ASlidingWindowBecomesTheContext) {
-  const auto context_with = [&](std::string_view window) {
+TEST_F(Convert, KeepsASlidingWindowAndWarnsThatOtherProgramsDoNot) {
+  const auto keys_with = [&](std::string_view window) {
     const auto members = fmt::format(R"("model_type": "mistral", "sliding_window": {})", window);
-    return convert(TinyCheckpoint::llama().configure(members)).gguf.metadata.integer("llama.context_length");
+    return convert(TinyCheckpoint::llama().configure(members)).gguf.metadata;
   };
-  EXPECT_EQ(context_with("null"), 128);
-  EXPECT_EQ(context_with("127"), 127);
-  EXPECT_THAT(warnings_, ElementsAre(HasSubstr("127 tokens, not 128")));
+  EXPECT_FALSE(keys_with("null").contains("llama.attention.sliding_window"));
+  EXPECT_EQ(keys_with("128").integer("llama.attention.sliding_window"), 128);
+  EXPECT_EQ(keys_with("127").integer("llama.context_length"), 128);
+  EXPECT_THAT(warnings_, ElementsAre(HasSubstr("sliding_window of 127 tokens")));
 }
 
 TEST_F(Convert, ScalesPositionsAsTheConfigSays) {
@@ -205,7 +206,7 @@ TEST_F(Convert, RefusesByNameWhatItWouldGetWrong) {
        {R"("model_type": "t5")", R"("architectures": ["LlamaForSequenceClassification"])", R"("hidden_act": "mish")",
         R"("quantization_config": {"bits": 4})", R"("partial_rotary_factor": 0.5)", R"("rope_interleaved": true)",
         R"("rope_scaling": {"type": "dynamic", "factor": 2})", R"("rope_scaling": {"factor": 2})",
-        R"("rope_scaling": {"type": "yarn", "factor": 2, "beta_fast": 16})"}},
+        R"("rope_scaling": {"type": "yarn", "factor": 2, "mscale": 2})"}},
       {TinyCheckpoint::falcon(false), {R"("alibi": true)", R"("parallel_attn": false)"}},
       {TinyCheckpoint::opt(),
        {R"("do_layer_norm_before": false)", R"("word_embed_proj_dim": 16)", R"("_remove_final_layer_norm": true)",

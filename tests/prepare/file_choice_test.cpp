@@ -20,8 +20,9 @@ const Names kManyTypes{"Qwen2-1.5B-BF16.gguf",     "Qwen2-1.5B-IQ4_XS.gguf", "Qw
                        "Qwen2-1.5B-fp16.gguf",     "mmproj-f16.gguf",        "Qwen2-1.5B-imatrix.gguf"};
 
 TEST(FileChoice, PrefersTypesThatWeRunAndSparseFiles) {
-  EXPECT_THAT(chosen_files(kManyTypes), ElementsAre("Qwen2-1.5B-Q4_K_M.gguf", "Qwen2-1.5B-Q4_0.gguf",
-                                                    "Qwen2-1.5B-fp16.gguf", "Qwen2-1.5B-BF16.gguf"));
+  EXPECT_THAT(chosen_files(kManyTypes),
+              ElementsAre("Qwen2-1.5B-Q4_K_M.gguf", "Qwen2-1.5B-Q4_0.gguf", "Qwen2-1.5B-Q4_K_S.gguf",
+                          "Qwen2-1.5B-IQ4_XS.gguf", "Qwen2-1.5B-fp16.gguf", "Qwen2-1.5B-BF16.gguf"));
   EXPECT_THAT(chosen_files({"b.gguf", "b.powerinfer.gguf", "b.q4.powerinfer.gguf"}),
               ElementsAre("b.q4.powerinfer.gguf", "b.powerinfer.gguf"));
 }
@@ -55,10 +56,10 @@ TEST(FileChoice, ListsFilesAndSizesWhenUnclear) {
   };
   EXPECT_TRUE(asks({"base-Q4_0.gguf", "chat-Q8_0.gguf"}, "", "\n  base-Q4_0.gguf  2.0 KiB\n  chat-Q8_0.gguf  2.0 KiB"));
   EXPECT_TRUE(asks({"a/m.gguf", "b/m.gguf"}, "", "no clear default"));
-  EXPECT_TRUE(asks({"m-Q5_K_M.gguf"}, "", "may not be supported"));
+  EXPECT_TRUE(asks({"m-IQ2_XS.gguf"}, "", "may not be supported"));
   EXPECT_TRUE(asks(kManyTypes, "Q4_K_", "several files"));
   EXPECT_TRUE(asks({"m-BF16.gguf"}, "F16", "no file like F16"));
-  EXPECT_TRUE(asks({"config.json", "model.safetensors"}, "Q5_K", "must be a type"));
+  EXPECT_TRUE(asks({"config.json", "model.safetensors"}, "IQ2_XS", "must be a type"));
 }
 
 TEST(FileChoice, ConvertsWhenNoGgufWillDo) {

@@ -46,6 +46,31 @@ TEST_F(Prepare, GivesEachTensorATypeThatFitsAndSaysSo) {
   EXPECT_THAT(warnings_, ::testing::Contains(HasSubstr("already quantised")));
 }
 
+TEST_F(Prepare, WritesAndReadsEachTypeUnderLlamaCppsNumber) {
+  const std::vector<FloatTensor> tensors{seeded_matrix("output.weight", 256, 2), seeded_matrix("whole", 256, 4),
+                                         seeded_matrix("by32", 96, 4)};
+  write_file(source_, gguf_bytes(tensors));
+  for (const auto& [type, number, by32] : {std::tuple{"Q4_1", 3, "Q4_1"},
+                                           {"Q5_0", 8, "Q5_0"},
+                                           {"Q5_1", 9, "Q5_1"},
+                                           {"Q2_K", 10, "Q4_0"},
+                                           {"Q3_K", 11, "Q4_0"},
+                                           {"Q5_K", 16, "Q5_0"},
+                                           {"IQ4_NL", 25, "IQ4_NL"},
+                                           {"IQ4_XS", 30, "IQ4_NL"},
+                                           {"MXFP4", 38, "MXFP4"}}) {
+    SCOPED_TRACE(type);
+    const StoredModel made = prepare(parse_type(type));
+    const LoadedGguf file(made.path);
+    EXPECT_EQ(file.gguf.metadata.integer("general.file_type"), number);
+    Names types;
+    for (const FloatTensor& tensor : tensors) types.push_back(type_name(file.tensor(tensor.name).type));
+    EXPECT_THAT(types, ElementsAre("Q6_K", type, by32));
+    const LoadedGguf decoded(prepare_model(store_, {made.path, "", TensorType::kF32, type}, control_).path);
+    EXPECT_EQ(decoded.values("whole"), file.values("whole"));
+  }
+}
+
 TEST_F(Prepare, LeavesTheOutputMatrixOfGpt2Unquantised) {
   write_file(source_,
              gguf_bytes({seeded_matrix("token_embd.weight", 256, 4), seeded_matrix("inner", 256, 4)}, {}, "gpt2"));

@@ -5,6 +5,7 @@
 
 #include "daemon/prepare/download.hpp"
 #include "daemon/prepare/prepare.hpp"
+#include "daemon/prepare/safetensors.hpp"
 #include "tests/prepare/fixtures.hpp"
 #include "tests/support/fake_hub.hpp"
 
@@ -17,10 +18,10 @@ std::string small_gguf(unsigned seed, const std::string& architecture = "llama")
   return gguf_bytes({{"weights", TensorType::kF32, {2048}, seeded_weights(2048, seed)}}, {}, architecture);
 }
 
-// Its tensor claims to be Q5_0.
+// Its tensor claims to be IQ2_XXS.
 std::string unsupported_gguf() {
   std::string bytes = small_gguf(0);
-  bytes[bytes.find("weights") + 7 + 4 + 8] = 6;
+  bytes[bytes.find("weights") + 7 + 4 + 8] = 16;
   return bytes;
 }
 
@@ -257,7 +258,7 @@ TEST_F(Pulling, TwoDaemonsDownloadOnce) {
 TEST_F(Pulling, TakesTheNextTypeIfTheDefaultCannotRun) {
   hub_.add_file("o/mixed", "m-Q4_K_M.gguf", unsupported_gguf());
   hub_.add_file("o/mixed", "m-Q8_0.gguf", content_);
-  EXPECT_TRUE(pull_fails(ErrorKind::kUnsupportedModel, "Q5_0", "o/mixed:Q4_K_M"));
+  EXPECT_TRUE(pull_fails(ErrorKind::kUnsupportedModel, "IQ2_XXS", "o/mixed:Q4_K_M"));
   EXPECT_EQ(pull("o/mixed").path.filename(), "m-Q8_0.gguf");
   EXPECT_THAT(warnings_, ElementsAre(HasSubstr("took m-Q8_0.gguf in place of m-Q4_K_M.gguf")));
 }
@@ -284,6 +285,39 @@ TEST_F(Pulling, ConvertsShardsAndKeepsThemIfCancelledMeanwhile) {
   EXPECT_EQ(hub_.downloads(".safetensors").size(), 2);
   EXPECT_THAT(store_.partial(), IsEmpty());
   EXPECT_EQ(LoadedGguf(pull("o/hf").path).tensor("output.weight").type, TensorType::kQ8_0);
+}
+
+TEST_F(Pulling, DownloadsOnlyTheShardsThatTheCacheLacks) {
+  const std::filesystem::path snapshot = scratch_ / "snapshot";
+  TinyCheckpoint::llama().write(snapshot, 3);
+  hub_.add_folder("o/hf", snapshot);
+  request_.cached = InputPath(snapshot);
+  const std::string whole = read_file(pull("o/hf").path);
+  EXPECT_THAT(hub_.requests(), IsEmpty());
+
+  const Names shards = shard_names(snapshot / "model.safetensors.index.json");
+  std::filesystem::remove(snapshot / shards.at(0));
+  std::string damaged = read_file(snapshot / shards.at(1));
+  damaged.back() ^= 1;
+  write_file(snapshot / shards[1], damaged);
+  EXPECT_TRUE(read_file(pull("o/hf:Q8_0").path) == whole);
+  EXPECT_THAT(warnings_.back(), HasSubstr(shards[0] + " is missing"));
+  EXPECT_EQ(hub_.downloads().size(), 2);
+  EXPECT_THAT(hub_.downloads(shards.at(2)), IsEmpty());
+  EXPECT_TRUE(read_file(snapshot / shards[1]) == damaged);
+}
+
+TEST_F(Pulling, LeavesACachedFileWhereItLiesUnlessItCannotRun) {
+  request_.cached = InputPath(scratch_ / "snapshot/m.gguf");
+  write_file(request_.cached->name(), content_);
+  EXPECT_EQ(pull().path, request_.cached->name());
+  EXPECT_THAT(store_.list(), IsEmpty());
+  write_file(request_.cached->name(), small_gguf(1, "mamba"));
+  EXPECT_TRUE(pull_fails(ErrorKind::kUnsupportedModel, "mamba", "o/r:m"));
+  EXPECT_THAT(hub_.requests(), IsEmpty());
+  write_file(request_.cached->name(), content_.substr(0, 500));
+  EXPECT_TRUE(pulls_intact());
+  EXPECT_THAT(names_of(store_.list()), ElementsAre("o/r"));
 }
 
 TEST_F(Pulling, RefusesACheckpointBeforeItsWeights) {

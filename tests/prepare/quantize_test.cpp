@@ -2,8 +2,10 @@
 
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "daemon/prepare/half.hpp"
+#include "tests/engine/reference/matrices.hpp"
 #include "tests/prepare/fixtures.hpp"
 
 namespace powerinfer::testing {
@@ -38,7 +40,10 @@ TEST(Half, EveryValueMatchesItsDefinitionAndTiesRoundToEven) {
 
 // The bounds are llama.cpp's errors on normal weights, and 2% more for the size of the sample.
 TEST(Quantize, ErrorIsAsLowAsLlamaCppsAtAnyScale) {
-  const std::map<TensorType, double> bounds{{kQ8_0, 0.00535}, {kQ4_0, 0.0860}, {kQ4_K, 0.0714}, {kQ6_K, 0.0178}};
+  const std::map<TensorType, double> bounds{{kQ8_0, 0.00535}, {kQ4_0, 0.0860}, {kQ4_K, 0.0714},   {kQ6_K, 0.0178},
+                                            {kQ5_K, 0.0362},  {kQ3_K, 0.151},  {kQ2_K, 0.297},    {kQ4_1, 0.0783},
+                                            {kQ5_0, 0.0428},  {kQ5_1, 0.0379}, {kIQ4_NL, 0.0762}, {kIQ4_XS, 0.0768},
+                                            {kMXFP4, 0.114}};
   for (const auto& [type, bound] : bounds) {
     for (const float scale : {0.05F, 1.0F, 1e5F}) {
       std::vector<float> values = seeded_weights(16384, 1);
@@ -58,13 +63,17 @@ TEST(Quantize, OddBlocksComeBackClose) {
       {"negative ramp", [](int i) { return -1 - static_cast<float>(i) / 256; }},
       {"extremes", [](int i) { return i % 2 == 0 ? 65504.0F : -65504.0F; }},
       {"subnormal", [](int i) { return static_cast<float>(i % 3 - 1) * 1e-42F; }}};
+  // These have wider gaps between their levels. MXFP4 has 4 and 6 times a power of two, but not 5.
+  const std::map<TensorType, double> coarse{{kQ3_K, 7}, {kQ2_K, 6}, {kMXFP4, 5}};
   for (const TypeLayout& layout : supported_types()) {
+    const double parts = coarse.contains(layout.type) ? coarse.at(layout.type) : 16;
     for (const auto& [name, pattern] : patterns) {
       std::vector<float> values;
       float peak = 0;
       for (int i = 0; i < 256; ++i) peak = std::max(peak, std::abs(values.emplace_back(pattern(i))));
       const std::vector<float> decoded = after_round_trip(layout.type, values);
-      for (int i = 0; i < 256; ++i) ASSERT_NEAR(decoded[i], values[i], peak / 16 + 1e-30) << layout.name << " " << name;
+      for (int i = 0; i < 256; ++i)
+        ASSERT_NEAR(decoded[i], values[i], peak / parts + 1e-30) << layout.name << " " << name;
     }
   }
 }
@@ -72,14 +81,23 @@ TEST(Quantize, OddBlocksComeBackClose) {
 // The expected sums are those of the Python package gguf, for blocks of the same bytes.
 TEST(Quantize, DecodesBlocksAsTheGgufPackageDoes) {
   const std::map<TensorType, double> expected{
-      {kQ8_0, 23871.826171875}, {kQ4_0, -41433.74609375}, {kQ4_K, 6732398.8623046875}, {kQ6_K, -3173714.578125}};
+      {kQ8_0, 23871.826171875},  {kQ4_0, -41433.74609375},      {kQ4_K, 6732398.8623046875},
+      {kQ6_K, -3173714.578125},  {kQ5_K, 14857836.166992188},   {kQ3_K, 151790.875},
+      {kQ2_K, 232891.318359375}, {kQ4_1, 271248.015625},        {kQ5_0, -67507.134765625},
+      {kQ5_1, 564790.724609375}, {kIQ4_NL, -536431.8251953125}, {kIQ4_XS, -6275983.271484375},
+      {kMXFP4, 11177.375}};
   for (const auto& [type, sum] : expected) {
     std::vector<std::byte> bytes(bytes_of(type, 256));
     for (std::size_t i = 0; i < bytes.size(); ++i) bytes[i] = static_cast<std::byte>((i * i * 7 + i * 37 + 11) % 251);
     const TypeLayout& layout = layout_of(type);
     for (std::size_t block = 0; block < bytes.size(); block += layout.block_bytes) {
-      bytes[block + (type == kQ6_K ? 209 : 1)] = std::byte{0x3C};  // scales near 1
-      if (type == kQ4_K) bytes[block + 3] = std::byte{0x38};
+      int top = 0x3C;  // of factors near 1, and then near a half
+      for (const std::size_t offset : factor_offsets(type)) {
+        if (type == kMXFP4)
+          bytes[block] = static_cast<std::byte>(std::to_integer<int>(bytes[block]) % 8 + 124);
+        else
+          bytes[block + offset + 1] = static_cast<std::byte>(std::exchange(top, 0x38));
+      }
     }
     std::vector<float> values(256);
     decode_row(type, bytes, values);

@@ -30,6 +30,18 @@ TEST(StepPlan, FillsABatchWithPrompts) {
   EXPECT_EQ(parts_of({prompt(100), prompt(100), prompt(5)}), (Parts{{0, 100}, {1, 28}}));
 }
 
+TEST(StepPlan, GivesRoomForDraftsOnlyToAReplyThatRunsAlone) {
+  Claim drafting = reply();
+  drafting.draft_tokens = 15;
+  EXPECT_EQ(parts_of({drafting}), (Parts{{0, 16}}));
+  EXPECT_EQ(parts_of({drafting, drafting}), (Parts{{0, 1}, {1, 1}}));
+  Claim elsewhere = reply();
+  elsewhere.model = 2;
+  EXPECT_EQ(parts_of({drafting, elsewhere}), (Parts{{0, 1}}));
+  drafting.batch_size = 4;
+  EXPECT_EQ(parts_of({drafting}), (Parts{{0, 4}}));
+}
+
 TEST(StepPlan, KeepsAPromptShortBesideRepliesUnlessItOutranksThem) {
   EXPECT_EQ(parts_of({prompt(1000), reply(), reply()}), (Parts{{0, 32}, {1, 1}, {2, 1}}));
   EXPECT_EQ(parts_of({reply(), prompt(1000, Priority::kInteractive)}), (Parts{{0, 1}, {1, 127}}));

@@ -147,6 +147,7 @@ Environment isolated_environment(const std::filesystem::path& folder) {
           {"XDG_DATA_HOME", folder / "data"},
           {"XDG_CONFIG_HOME", folder / "config"},
           {"XDG_CACHE_HOME", folder / "cache"},
+          {"OLLAMA_MODELS", folder / "ollama"},
           {"POWERINFER_SYSTEM_SOCKET", folder / "system.sock"},
           {"TERM", "xterm"}};
 }

@@ -124,6 +124,17 @@ TEST_F(HfVocabulary, RecognisesPreTokenizersByTheirSteps) {
                            "," + split_step("[一-龥ࠀ-一가-\uD7FF]+") + "," + digit + only_bytes,
                        false),
             "deepseek-coder");
+  const auto by_case = [&](const std::string& contractions, const std::string& numbers) {
+    const std::string upper = R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}])",
+                      lower = R"([\p{Ll}\p{Lm}\p{Lo}\p{M}])";
+    return split_step(fmt::format("{0}*{1}+{2}|{0}+{1}*{2}|{3}", upper, lower, contractions, numbers) +
+                      R"(| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)") +
+           only_bytes;
+  };
+  EXPECT_EQ(recognised(by_case("", R"(\p{N})"), false, true), "tekken");
+  for (const bool ignore_merges : {false, true}) {
+    EXPECT_EQ(recognised(by_case("(?i:'s|'t|'re|'ve|'m|'ll|'d)?", R"(\p{N}{1,3})"), false, ignore_merges), "gpt-4o");
+  }
   const std::string two_steps = bytes + "," + digit;
   for (const std::string& steps : {modern(R"(\p{N}{1,2})"), two_steps, only_bytes.substr(1),
                                    std::string(R"({"type": "ByteLevel", "add_prefix_space": true})")}) {
@@ -210,6 +221,15 @@ TEST_F(HfVocabulary, ReadsSentencePieceFromTokenizerJson) {
     write_tokenizer(kSentencePieceJson, {{"normalizer", "null"}, {"pre_tokenizer", step}});
     EXPECT_EQ(encoded("a</s>a"), expected);
   }
+}
+
+TEST_F(HfVocabulary, GemmaSplitsAtSpacesThatItHasAlreadyMarked) {
+  const char* split = R"({"type": "Split", "pattern": {"String": " "}, "behavior": "MergedWithPrevious"})";
+  const char* marking = R"({"type": "Replace", "pattern": {"String": " "}, "content": "▁"})";
+  write_tokenizer(kSentencePieceJson, {{"normalizer", marking}, {"pre_tokenizer", split}});
+  EXPECT_EQ(encoded("aa a"), "aa ▁a");
+  write_tokenizer(kSentencePieceJson, {{"normalizer", "null"}, {"pre_tokenizer", split}});
+  EXPECT_TRUE(refused(ErrorKind::kUnsupportedModel, "MergedWithPrevious"));
 }
 
 TEST_F(HfVocabulary, ReadsTokenizerModel) {

@@ -18,7 +18,7 @@ std::string words_of(std::string_view name, std::string_view text) {
   return words;
 }
 
-// The expected words in both tests are those of Hugging Face's tokenizers library.
+// The expected words in these three tests are those of Hugging Face's tokenizers library.
 TEST(PreTokenizers, SplitContractionsNumbersAndLines) {
   const auto words = [](auto name) { return words_of(name, "He's paid$1234567,  I'LL go...\r\n\n\t(café)  "); };
   for (const char* name : {"gpt-2", "mpt"}) {
@@ -30,6 +30,8 @@ TEST(PreTokenizers, SplitContractionsNumbersAndLines) {
   EXPECT_EQ(words("falcon"), "He|'|s| paid|$|123|456|7|,| | I|'|LL| go|...|\r\n\n\t|(|café|)|  ");
   EXPECT_EQ(words("llama-bpe"), "He|'s| paid|$|123|456|7|,| | I|'LL| go|...\r\n\n|\t|(café|)|  ");
   EXPECT_EQ(words("qwen2"), "He|'s| paid|$|1|2|3|4|5|6|7|,| | I|'LL| go|...\r\n\n|\t|(café|)|  ");
+  EXPECT_EQ(words("gpt-4o"), "He's| paid|$|123|456|7|,| | I'LL| go|...\r\n\n|\t|(café|)|  ");
+  EXPECT_EQ(words("tekken"), "He|'s| paid|$|1|2|3|4|5|6|7|,| | I|'LL| go|...\r\n\n|\t|(café|)|  ");
   EXPECT_EQ(words("deepseek-coder"), "He|'|s| paid|$|1|2|3|4|5|6|7|,| | I|'|LL| go|...|\r|\n|\n|\t(|café|)|  ");
   // GGUF's readers leave its digits together. The vocabulary has no token with two, so the ids are the same.
   EXPECT_EQ(words("deepseek-llm"), "He|'|s| paid|$|1234567|,| | I|'|LL| go|...|\r|\n|\n|\t(|caf|é|)|  ");
@@ -48,11 +50,18 @@ TEST(PreTokenizers, KnowUnicodeLettersAndSpaces) {
   }
 }
 
+TEST(PreTokenizers, TheNewestSplitWhereTheCaseChanges) {
+  for (const char* name : {"gpt-4o", "tekken"}) {
+    EXPECT_EQ(words_of(name, "HTTPServer camelCase a/b//\n/c e\u0301A中B"),
+              "HTTPServer| camel|Case| a|/b|//\n/|c| e\u0301|A中|B");
+  }
+}
+
 // Quadratic time would be hours here.
 TEST(PreTokenizers, TakeLongRunsInLinearTime) {
   for (const PreTokenizer& pre_tokenizer : pre_tokenizers()) {
     const Splitter splitter(pre_tokenizer.patterns);
-    for (const char* unit : {"a", " ", "!", "中", "\u3000"}) {
+    for (const char* unit : {"a", "A", " ", "!", "中", "\u3000"}) {
       const std::string text = repeated(unit, 1 << 20) + "1";
       std::size_t bytes = 0;
       splitter.split(text, [&](std::string_view word) { bytes += word.size(); });

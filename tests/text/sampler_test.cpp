@@ -83,6 +83,23 @@ TEST(Sampler, TopKAgreesWithSortingAndBreaksTiesById) {
   EXPECT_EQ(draws({.temperature = 0}, logits, 3), std::vector(3, order.front()));
 }
 
+TEST(Sampler, TopPDrawsAsTheTopKOfTheSameTokensHoweverManyTheyAre) {
+  std::mt19937 random(1);
+  std::vector<float> logits(2000);
+  for (float& logit : logits) logit = static_cast<float>(random() % 300) / 100;
+  std::vector<float> falling = logits;
+  std::ranges::sort(falling, std::greater());
+  std::vector<double> sums{0};
+  for (const float logit : falling) sums.push_back(sums.back() + std::exp(double{logit}));
+  for (const int kept : {2, 63, 64, 65, 320, 321, 1500, 1999}) {
+    SamplingParams by_share = unfiltered();
+    by_share.top_p = static_cast<float>((sums[kept - 1] + sums[kept]) / 2 / sums.back());
+    SamplingParams by_count = unfiltered();
+    by_count.top_k = kept;
+    EXPECT_EQ(draws(by_share, logits, 30), draws(by_count, logits, 30)) << kept;
+  }
+}
+
 TEST(Sampler, PenalisesEachRecentTokenOnce) {
   SamplingParams params = unfiltered();
   params.repeat_penalty = 2;

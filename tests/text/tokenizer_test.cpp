@@ -249,10 +249,20 @@ TEST(Tokenizer, EndsAtNamedListedAndWellKnownTokens) {
   const Tokenizer tokenizer(metadata);
   EXPECT_EQ(spelt(tokenizer, std::vector(tokenizer.end_tokens().begin(), tokenizer.end_tokens().end())),
             "Ċ <|im_end|> <eos> <eot> <eom>");
-  EXPECT_TRUE(tokenizer.ends_generation(*tokenizer.eos()));
-  EXPECT_FALSE(tokenizer.ends_generation('a'));
   EXPECT_EQ(tokenizer.piece(*tokenizer.eos()), "");
   EXPECT_EQ(spelt(tokenizer, "\n<eot>"), "Ċ < e o t >");
+}
+
+TEST(Tokenizer, AWellKnownEndMayServeOtherwise) {
+  const auto ends_of = [](const std::vector<std::string>& markers) {
+    Metadata metadata = byte_level_vocabulary("gpt-4o", {});
+    for (const std::string& marker : markers) add_token(metadata, marker, TokenType::kUserDefined);
+    const Tokenizer tokenizer(metadata);
+    return spelt(tokenizer, std::vector(tokenizer.end_tokens().begin(), tokenizer.end_tokens().end()));
+  };
+  EXPECT_EQ(ends_of({"</s>", "<|end|>"}), "</s> <|end|>");
+  EXPECT_EQ(ends_of({"<|end|>", "<|return|>", "<|call|>"}), "<|return|> <|call|>");
+  EXPECT_EQ(ends_of({"<end_of_turn>", "</s>"}), "<end_of_turn>");
 }
 
 TEST(Tokenizer, OldFilesGetDefaults) {

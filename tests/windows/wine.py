@@ -111,6 +111,8 @@ class Case(unittest.TestCase):
             "POWERINFER_SOCKET": self.pipe,
             "POWERINFER_SYSTEM_SOCKET": new_pipe(),
             "POWERINFER_MODELS": windows(self.store),
+            "HF_HUB_CACHE": windows(self.home / "hub"),
+            "OLLAMA_MODELS": windows(self.home / "ollama"),
         }
         self.log_file = self.home / "daemon.log"
         MODELS["counting"]().write(self.store / "counting.gguf")

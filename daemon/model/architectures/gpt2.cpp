@@ -9,7 +9,7 @@ void record_gpt2_family(Recorder& rec, std::uint32_t first_position, std::option
   };
   auto x = rec.embed_tokens();
   x = rec.add(x, rec.embed_positions(first_position));
-  for (const std::string& layer : rec.layers()) {
+  for (const auto layer : rec.layers()) {
     x = rec.add(x, rec.attend(rec.project_heads(norm(x, layer + "attn_norm"), layer), layer));
     const auto scores = rec.predict(x, layer);
     x = rec.add(x, rec.feed_forward(norm(x, layer + "ffn_norm"), scores, layer, Recorder::Neurons::kUngated));

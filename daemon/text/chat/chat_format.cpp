@@ -172,9 +172,10 @@ struct ChatFormat::Parsed {
 ChatFormat::ChatFormat(const Metadata& metadata, const Tokenizer& tokenizer) : tokenizer_(tokenizer) {
   try {
     const std::string source = metadata.string(tokenizing::kChatTemplateKey).value_or("");
-    if (!source.empty())
-      template_ = std::make_shared<Parsed>(Parsed{jinja::Template(source), fixed_variables(metadata, tokenizer),
-                                                  source.find("developer") != std::string::npos});
+    if (source.empty()) return;
+    thinking_ = ThinkingFormat(source, tokenizer);
+    template_ = std::make_shared<Parsed>(Parsed{jinja::Template(source), fixed_variables(metadata, tokenizer),
+                                                source.find("developer") != std::string::npos});
   } catch (const Error& error) {
     template_fault_ = error.what();
   }
@@ -184,13 +185,23 @@ ChatPrompt ChatFormat::prompt(const Json& messages, const Json::Array& tools, co
   Conversation conversation = read_messages(messages);
   check_variables(variables);
   if (template_fault_) fail_in_template(ErrorKind::kUnsupportedModel, *template_fault_);
+  std::vector<std::string> warnings;
+  thinking_.adapt_messages(conversation, warnings);
+  const Json::Object adapted = thinking_.adapt_variables(variables, warnings);
   const auto has_calls = [](const Json& message) { return !message["tool_calls"].is_null(); };
-  if (tools.empty() && std::ranges::none_of(conversation, has_calls)) return rendered(conversation, tools, variables);
+  ChatPrompt prompt = tools.empty() && std::ranges::none_of(conversation, has_calls)
+                          ? rendered(conversation, tools, adapted)
+                          : with_tools(std::move(conversation), thinking_.adapt_tools(tools), adapted);
+  prompt.warnings.insert(prompt.warnings.end(), warnings.begin(), warnings.end());
+  return prompt;
+}
 
+ChatPrompt ChatFormat::with_tools(Conversation conversation, const Json::Array& tools,
+                                  const Json::Object& variables) const {
   const std::optional<ToolSyntax> syntax = tool_syntax_of([&](const Conversation& trial, const Json::Array& offered) {
     return template_ != nullptr ? std::string(template_->render(trial, offered, {}).view()) : "";
   });
-  if (!syntax) {
+  if (!syntax || (syntax == ToolSyntax::kChannel && !thinking_.has_channels())) {
     ChatPrompt prompt = rendered(with_tools_as_text(conversation, tools), {}, variables);
     prompt.warnings.emplace_back(
         "The model's chat template has no tool calls in a format that is known here, so the tools are described to it "
@@ -208,8 +219,10 @@ ChatPrompt ChatFormat::rendered(const Conversation& conversation, const Json::Ar
   if (template_ == nullptr) return plain_prompt(conversation, tokenizer_);
   const jinja::Text text = template_->render(conversation, tools, variables);
   if (text.empty()) fail_in_template(ErrorKind::kInvalidParams, "it makes an empty prompt of them");
-  ChatPrompt prompt{std::string(text.view()), tokenizer_.encode_parts(parts_by_trust(text)),
+  const std::vector<TextPart> parts = parts_by_trust(text);
+  ChatPrompt prompt{std::string(text.view()), tokenizer_.encode_parts(parts, true, thinking_.tag_tokens()),
                     warnings_of_dropped_messages(conversation, text)};
+  prompt.thinking = thinking_.reader_after(parts.back().parse_special ? parts.back().text : "");
   add_missing_bos(prompt.tokens, tokenizer_);
   return prompt;
 }

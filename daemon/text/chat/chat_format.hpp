@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "daemon/model/metadata.hpp"
+#include "daemon/text/chat/thinking_format.hpp"
 #include "daemon/text/chat/tools.hpp"
 #include "daemon/text/tokenizer.hpp"
 #include "protocol/json.hpp"
@@ -18,6 +19,7 @@ struct ChatPrompt {
   std::vector<Token> tokens;
   std::vector<std::string> warnings;
   ToolSyntax tool_syntax = ToolSyntax::kTagged;  // if there are tools
+  std::optional<ThinkingReader> thinking;        // for the reply, if the model thinks
 };
 
 // Turns a conversation into a prompt, with the model's own chat template.
@@ -39,11 +41,13 @@ class ChatFormat {
  private:
   struct Parsed;
 
+  ChatPrompt with_tools(Json::Array conversation, const Json::Array& tools, const Json::Object& variables) const;
   ChatPrompt rendered(const Json::Array& conversation, const Json::Array& tools, const Json::Object& variables) const;
 
   const Tokenizer& tokenizer_;
   std::shared_ptr<const Parsed> template_;
   std::optional<std::string> template_fault_;
+  ThinkingFormat thinking_;
 };
 
 }  // namespace powerinfer

@@ -10,7 +10,7 @@
 namespace powerinfer {
 namespace {
 
-constexpr std::string_view kOptionalTexts[] = {"name", "tool_call_id", "reasoning_content"};
+constexpr std::string_view kOptionalTexts[] = {"name", "tool_call_id", "reasoning", "reasoning_content"};
 
 const std::string& text_field(const Json& object, const std::string& place, std::string_view key) {
   const Json* field = object.find(key);
@@ -73,7 +73,7 @@ Json read_chat_message(const Json& message, const std::string& place) {
     if (key != "role" && key != "content" && key != "tool_calls" && std::ranges::count(kOptionalTexts, key) == 0) {
       fail(ErrorKind::kInvalidParams,
            "{} has the unknown key \"{}\"; a message has role, content, name, tool_calls, tool_call_id and "
-           "reasoning_content",
+           "reasoning",
            place, jinja::excerpt(replace_invalid_utf8(key)));
     }
     if (message.find(key) != &value) fail(ErrorKind::kInvalidParams, "{} has a key twice", place);
@@ -84,7 +84,9 @@ Json read_chat_message(const Json& message, const std::string& place) {
   if (result["role"].as_string().empty())
     fail(ErrorKind::kInvalidParams, "{}.role is empty; use \"system\", \"user\" or \"assistant\"", place);
   for (const std::string_view key : kOptionalTexts) {
-    if (!message[key].is_null()) result.set(key, text_field(message, place, key));
+    // Most templates know the longer name, which wins if both are given.
+    if (!message[key].is_null())
+      result.set(key == "reasoning" ? "reasoning_content" : key, text_field(message, place, key));
   }
   if (const Json& calls = message["tool_calls"]; !calls.is_null() && calls != Json(Json::Array{}))
     result.set("tool_calls", read_tool_calls(calls, place));

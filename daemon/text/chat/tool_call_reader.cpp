@@ -6,11 +6,15 @@
 namespace powerinfer {
 
 std::string ToolCallReader::push(Token token, std::string_view bytes) {
-  std::string text;
   if (const auto marker = cues_.markers.find(token); marker != cues_.markers.end()) {
     bytes = marker->second;
     if (place_ == Place::kUndecided) place_ = Place::kBeforeArguments;
   }
+  return push_bytes(bytes);
+}
+
+std::string ToolCallReader::push_bytes(std::string_view bytes) {
+  std::string text;
   for (const char byte : bytes) {
     if (place_ == Place::kText) {
       text += byte;
@@ -29,6 +33,12 @@ std::string ToolCallReader::push(Token token, std::string_view bytes) {
 std::string ToolCallReader::finish() {
   if (!calls_.empty()) calls_.back().arguments.finish();
   return calls_.empty() ? blanks_ + held_ : "";
+}
+
+void ToolCallReader::begin_call(std::string name) {
+  calls_.push_back({std::move(name)});
+  held_.clear();
+  place_ = Place::kArguments;
 }
 
 void ToolCallReader::read_undecided(char byte, std::string& text) {
@@ -56,9 +66,7 @@ void ToolCallReader::read_before_arguments(char byte) {
   }
   constexpr std::string_view kNameKey = R"("name":)";
   const std::size_t start = 1 + (is_named ? held_.find(']') : held_.find('"', held_.find(kNameKey) + kNameKey.size()));
-  calls_.push_back({held_.substr(start, held_.find_first_of("[\"", start) - start)});
-  held_.clear();
-  place_ = Place::kArguments;
+  begin_call(held_.substr(start, held_.find_first_of("[\"", start) - start));
   read_arguments(byte);
 }
 

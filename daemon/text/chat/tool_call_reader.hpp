@@ -26,7 +26,10 @@ class ToolCallReader {
 
   // Each gives the bytes that are now known to be text.
   std::string push(Token token, std::string_view bytes);
+  std::string push_bytes(std::string_view bytes);
   std::string finish();
+  // For a syntax that names the function outside the answer. The next bytes are the arguments.
+  void begin_call(std::string name);
 
   // One is here once its arguments begin.
   const std::vector<Call>& calls() const { return calls_; }

@@ -46,12 +46,6 @@ class ToolGrammarBuilder {
     return rules_.literal(spelling);
   }
 
-  PartId arguments(const Tools::Function& function) {
-    grammar::SchemaDocument document(function.parameters, fmt::format("the schema of the tool {}", function.name),
-                                     function.is_strict ? nullptr : &warnings_);
-    return grammar::add_schema(json_, document, Json::Object{{"type", "object"}});
-  }
-
   PartId key(std::string_view name) { return rules_.sequence({json_.quoted(rules_.literal(name)), json_.colon}); }
   PartId call_id() { return rules_.repeat(rules_.bytes({{'0', '9'}, {'A', 'Z'}, {'a', 'z'}}), 1, 32); }
 
@@ -66,7 +60,8 @@ class ToolGrammarBuilder {
     std::vector<PartId> ways;
     ways.reserve(tools_.callable.size());
     for (const Tools::Function& function : tools_.callable)
-      ways.push_back(rules_.sequence({rules_.literal(function.name), between, arguments(function)}));
+      ways.push_back(
+          rules_.sequence({rules_.literal(function.name), between, add_call_arguments(json_, function, warnings_)}));
     return rules_.choice(std::move(ways));
   }
 
@@ -138,6 +133,13 @@ class ToolGrammarBuilder {
 };
 
 }  // namespace
+
+PartId add_call_arguments(const grammar::JsonSyntax& json, const Tools::Function& function,
+                          std::vector<std::string>& warnings) {
+  grammar::SchemaDocument document(function.parameters, fmt::format("the schema of the tool {}", function.name),
+                                   function.is_strict ? nullptr : &warnings);
+  return grammar::add_schema(json, document, Json::Object{{"type", "object"}});
+}
 
 ToolGrammar add_tool_grammar(const grammar::JsonSyntax& json, const Tools& tools, ToolSyntax syntax,
                              const Tokenizer& tokenizer, std::optional<PartId> answer,

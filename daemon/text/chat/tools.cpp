@@ -100,6 +100,7 @@ std::optional<ToolSyntax> tool_syntax_of(
   if (has(R"(<|end_header_id|>{"name":"f","parameters":{)")) return ToolSyntax::kBare;
   if (has(R"([TOOL_CALLS][{"name":"f","arguments":{)")) return ToolSyntax::kListed;
   if (has("[TOOL_CALLS]f[") && has("[ARGS]{")) return ToolSyntax::kNamed;
+  if (has("to=functions.f")) return ToolSyntax::kChannel;
   return std::nullopt;
 }
 

@@ -11,10 +11,11 @@ namespace powerinfer {
 
 // How a model writes a call of the function f.
 enum class ToolSyntax {
-  kTagged,  // <tool_call>{"name": "f", "arguments": {...}}</tool_call>: Qwen and Hermes
-  kBare,    // {"name": "f", "parameters": {...}} as the whole reply: Llama 3
-  kListed,  // [TOOL_CALLS][{"name": "f", "arguments": {...}}]: Mistral up to Nemo
-  kNamed,   // [TOOL_CALLS]f[ARGS]{...}: Mistral since
+  kTagged,   // <tool_call>{"name": "f", "arguments": {...}}</tool_call>: Qwen and Hermes
+  kBare,     // {"name": "f", "parameters": {...}} as the whole reply: Llama 3
+  kListed,   // [TOOL_CALLS][{"name": "f", "arguments": {...}}]: Mistral up to Nemo
+  kNamed,    // [TOOL_CALLS]f[ARGS]{...}: Mistral since
+  kChannel,  // a message to=functions.f, with the arguments as its content: gpt-oss
 };
 
 // What a request offers the model.

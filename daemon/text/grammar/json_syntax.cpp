@@ -1,7 +1,5 @@
 #include "daemon/text/grammar/json_syntax.hpp"
 
-#include <algorithm>
-
 #include "protocol/json.hpp"
 
 namespace powerinfer::grammar {

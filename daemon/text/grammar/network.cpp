@@ -1,7 +1,5 @@
 #include "daemon/text/grammar/network.hpp"
 
-#include <algorithm>
-
 namespace powerinfer::grammar {
 namespace {
 

@@ -76,6 +76,13 @@ std::size_t available_memory(const fs::path& root) {
 
 void prefer_huge_pages(void* start, std::size_t bytes) { madvise(start, bytes, MADV_HUGEPAGE); }
 
+void evict_pages(const void* start, std::size_t bytes) {
+  // Only who owns a file or may write to it can page it out.
+  madvise(const_cast<void*>(start), bytes, MADV_COLD);
+  madvise(const_cast<void*>(start), bytes, MADV_PAGEOUT);
+  release_pages(start, bytes);
+}
+
 std::vector<int> allowed_processors() {
   constexpr int kMaxProcessors = 8192;
   std::vector<cpu_set_t> mask(kMaxProcessors / CPU_SETSIZE);

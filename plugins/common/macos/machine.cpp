@@ -34,6 +34,7 @@ std::size_t available_memory(const std::filesystem::path& /*root*/) {
 }
 
 void prefer_huge_pages(void* /*start*/, std::size_t /*bytes*/) {}
+void evict_pages(const void* start, std::size_t bytes) { release_pages(start, bytes); }
 
 std::vector<int> allowed_processors() {
   std::vector<int> processors(count_named("hw.logicalcpu"));

@@ -1,6 +1,8 @@
 #include "plugins/common/machine.hpp"
 
 #include <windows.h>
+// It needs the types of the one above.
+#include <psapi.h>
 
 #include <algorithm>
 
@@ -41,7 +43,11 @@ std::size_t total_memory(const std::filesystem::path& /*root*/) { return install
 std::size_t available_memory(const std::filesystem::path& /*root*/) {
   MEMORYSTATUSEX memory{sizeof memory};
   GlobalMemoryStatusEx(&memory);
-  return std::min(memory.ullAvailPhys, memory.ullAvailPageFile);
+  // As on the other systems, the pages of files that this process has read count as available.
+  PROCESS_MEMORY_COUNTERS own{sizeof own};
+  K32GetProcessMemoryInfo(GetCurrentProcess(), &own, sizeof own);
+  const std::size_t mapped = own.WorkingSetSize - std::min(own.WorkingSetSize, own.PagefileUsage);
+  return std::min(memory.ullAvailPhys + mapped, memory.ullAvailPageFile);
 }
 
 }  // namespace powerinfer

@@ -22,5 +22,11 @@ void prefer_huge_pages(void* /*start*/, std::size_t /*bytes*/) {}  // They take 
 
 // Unlocking pages that are not locked takes them out of the working set.
 void release_pages(const void* start, std::size_t bytes) { VirtualUnlock(const_cast<void*>(start), bytes); }
+void evict_pages(const void* start, std::size_t bytes) { release_pages(start, bytes); }
+
+void request_pages(const void* start, std::size_t bytes) {
+  WIN32_MEMORY_RANGE_ENTRY range{const_cast<void*>(start), bytes};
+  PrefetchVirtualMemory(GetCurrentProcess(), 1, &range, 0);
+}
 
 }  // namespace powerinfer

@@ -12,4 +12,6 @@ std::vector<const Kernels*> runnable_kernels() {
   return runnable;
 }
 
+bool lone_stream_is_faster() { return false; }
+
 }  // namespace powerinfer::cpu

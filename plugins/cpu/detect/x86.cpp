@@ -19,4 +19,12 @@ std::vector<const Kernels*> runnable_kernels() {
   return runnable;
 }
 
+// Measured on Zen 5, which is AMD's family 0x1A. Zen 3 was faster with several.
+bool lone_stream_is_faster() {
+  unsigned signature = 0;
+  unsigned unused = 0;
+  __get_cpuid(1, &signature, &unused, &unused, &unused);
+  return __builtin_cpu_is("amd") && (signature >> 8 & 0xF) + (signature >> 20 & 0xFF) >= 0x1A;
+}
+
 }  // namespace powerinfer::cpu

@@ -14,6 +14,17 @@ void map_floats(float* x, std::size_t count, Function function) {
   }
 }
 
+// cap * tanh(x / cap)
+template <class V>
+POWERINFER_INLINE inline typename V::Floats soft_capped(typename V::Floats x, float cap) {
+  const auto ratio = x * (1 / cap);
+  const auto square = ratio * ratio;
+  // Near zero, the form with an exponential would cancel its own digits.
+  auto series = V::splat(62.0F / 2835);
+  for (const float term : {-17.0F / 315, 2.0F / 15, -1.0F / 3, 1.0F}) series = V::fma(series, square, V::splat(term));
+  return square < 0.0625F ? x * series : cap - 2 * cap / (V::exp(2 * ratio) + 1);
+}
+
 // Every activation lets a NaN through, so that a broken model shows in its logits.
 template <class V>
 void activate(std::uint32_t activation, float threshold, float* x, std::size_t count) {
@@ -32,6 +43,20 @@ void activate(std::uint32_t activation, float threshold, float* x, std::size_t c
     case PI_GELU:
       for (std::size_t i = 0; i < count; ++i) x[i] *= 0.5F * erfcf(x[i] * -0.70710678F);
       return;
+    case PI_SIGMOID:
+      return map_floats<V>(x, count, [](Floats v) { return 1 / (1 + V::exp(-v)); });
+    case PI_CLAMPED_SWISH:
+      return map_floats<V>(x, count, [threshold](Floats v) {
+        v = v > threshold ? V::splat(threshold) : v;
+        return v / (1 + V::exp(-1.702F * v));
+      });
+    case PI_CLAMPED_PLUS_ONE:
+      return map_floats<V>(x, count, [threshold](Floats v) {
+        v = v > threshold ? V::splat(threshold) : v;
+        return 1 + (v < -threshold ? V::splat(-threshold) : v);
+      });
+    case kSoftCap:
+      return map_floats<V>(x, count, [threshold](Floats v) { return soft_capped<V>(v, threshold); });
     default:
       return;
   }
@@ -118,10 +143,11 @@ template <class V>
 std::int32_t read_memory(const std::uint8_t* bytes, std::size_t count, std::size_t streams) {
   using Ints = typename V::Ints;
   const std::size_t run = count / streams;
+  const std::size_t lead = streams <= 2 ? kStreamLead / streams : 4 * kCacheLine;
   Ints digest{};
   for (std::size_t at = 0; at < run; at += kCacheLine) {
     for (const std::uint8_t* line = bytes + at; line < bytes + count; line += run) {
-      prefetch<kCacheLine>(line + 4 * kCacheLine);
+      prefetch<kCacheLine>(line + lead);
       for (std::size_t i = 0; i < kCacheLine; i += sizeof(Ints)) digest ^= load<Ints>(line + i);
     }
   }

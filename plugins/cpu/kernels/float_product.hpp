@@ -51,19 +51,27 @@ struct FloatTile {
   using Floats = typename V::Floats;
   Floats sums[kFloatTileRows][Tokens] = {};
 
+  POWERINFER_INLINE void add_vector(const std::uint8_t* const* rows, std::size_t from, const float* x,
+                                    std::size_t x_stride) {
+    Floats inputs[Tokens];
+    for (std::size_t token = 0; token < Tokens; ++token) inputs[token] = load<Floats>(x + token * x_stride);
+    for (std::size_t row = 0; row < kFloatTileRows; ++row) {
+      const Floats weights = Format::read(rows[row], from);
+      for (std::size_t token = 0; token < Tokens; ++token) {
+        sums[row][token] = V::fma(weights, inputs[token], sums[row][token]);
+      }
+    }
+  }
+
   POWERINFER_INLINE void add_unit(const std::uint8_t* const* rows, std::size_t from, const float* x,
                                   std::size_t x_stride) {
 #pragma GCC unroll 1
-    for (std::size_t column = 0; column < kUnit; column += V::kLanes) {
-      Floats inputs[Tokens];
-      for (std::size_t token = 0; token < Tokens; ++token) inputs[token] = load<Floats>(x + token * x_stride + column);
-      for (std::size_t row = 0; row < kFloatTileRows; ++row) {
-        const Floats weights = Format::read(rows[row], from + column);
-        for (std::size_t token = 0; token < Tokens; ++token) {
-          sums[row][token] = V::fma(weights, inputs[token], sums[row][token]);
-        }
-      }
-    }
+    for (std::size_t column = 0; column < kUnit; column += V::kLanes)
+      add_vector(rows, from + column, x + column, x_stride);
+  }
+
+  POWERINFER_INLINE void finish(std::size_t token, float* results) const {
+    V::sum_four(sums[0][token], sums[1][token], sums[2][token], sums[3][token], results);
   }
 };
 
@@ -91,13 +99,60 @@ void multiply_float_tokens(const pi_tensor& matrix, const Rows& rows, const floa
 #pragma GCC unroll 6
     for (std::size_t token = 0; token < Tokens; ++token) {
       float results[kFloatTileRows];
-      for (std::size_t row = 0; row < kFloatTileRows; ++row) results[row] = V::sum(tile.sums[row][token]);
+      tile.finish(token, results);
       streams.store(index, results, y + token * y_stride);
     }
   }
 }
 
+// A copy has the rows of a tile side by side, a vector of each in turn, so that reading it is one stream.
 template <class V, class Format>
+void interleave_floats(const pi_tensor& matrix, std::uint8_t* copy) {
+  constexpr std::size_t kBytes = V::kLanes * Format::kValueBytes;
+  for (std::size_t first = 0; first < matrix.rows; first += kFloatTileRows) {
+    const std::uint8_t* const start = Rows{}.start(matrix, first);
+    for (std::size_t at = 0; at < matrix.row_bytes; at += kBytes) {
+      prefetch<kFloatTileRows * kBytes>(start + kFloatTileRows * (matrix.row_bytes + at));
+      for (std::size_t row = 0; row < kFloatTileRows; ++row, copy += kBytes)
+        std::memcpy(copy, start + row * matrix.row_bytes + at, kBytes);
+    }
+  }
+}
+
+// The same bits for consecutive rows of whole units, without the bookkeeping of streams, which short rows feel.
+template <class V, class Format, std::size_t Tokens, bool Interleaved>
+void multiply_float_band(const pi_tensor& matrix, const Rows& rows, const float* x, float* y, std::size_t y_stride) {
+  constexpr std::size_t kBytes = V::kLanes * Format::kValueBytes;
+  const std::size_t columns = matrix.columns;
+  for (std::size_t first = 0; first < rows.count; first += kFloatTileRows) {
+    const std::uint8_t* starts[kFloatTileRows];
+    for (std::size_t row = 0; row < kFloatTileRows; ++row)
+      starts[row] = rows.start(matrix, first) + row * (Interleaved ? kBytes : matrix.row_bytes);
+    const std::uint8_t* const ahead = starts[0] + (Interleaved ? kStreamLead : kFloatTileRows * matrix.row_bytes);
+    FloatTile<V, Format, Tokens> tile;
+    for (std::size_t column = 0; column < columns; column += V::kLanes) {
+      prefetch<kFloatTileRows * kBytes>(ahead + kFloatTileRows * column * Format::kValueBytes);
+      tile.add_vector(starts, Interleaved ? kFloatTileRows * column : column, x + column, columns);
+    }
+#pragma GCC unroll 6
+    for (std::size_t token = 0; token < Tokens; ++token) tile.finish(token, y + token * y_stride + first);
+  }
+}
+
+template <class V, class Format, std::size_t Tokens, bool Interleaved>
+void multiply_float_rows(const pi_tensor& matrix, const Rows& rows, const float* x, float* y, std::size_t y_stride) {
+  if constexpr (Interleaved) {
+    multiply_float_band<V, Format, Tokens, true>(matrix, rows, x, y, y_stride);
+  } else {
+    if constexpr (Tokens > 2 && V::kHasLoneStreams) {
+      if (rows.list == nullptr && matrix.columns % kUnit == 0 && rows.count % kFloatTileRows == 0)
+        return multiply_float_band<V, Format, Tokens, false>(matrix, rows, x, y, y_stride);
+    }
+    multiply_float_tokens<V, Format, Tokens>(matrix, rows, x, y, y_stride);
+  }
+}
+
+template <class V, class Format, bool Interleaved>
 void multiply_floats(const pi_tensor& matrix, const Rows& rows, const void* packed, std::size_t tokens, float* y,
                      std::size_t y_stride) {
   // On ARM, clang converts all four rows before it multiplies, and would spill a tile of 6.
@@ -107,9 +162,9 @@ void multiply_floats(const pi_tensor& matrix, const Rows& rows, const void* pack
   for (std::size_t token = 0; token < tokens;) {
     const std::size_t left = tokens - token;
     const std::size_t width = left >= kWide ? kWide : std::min<std::size_t>(left, 2);
-    const auto multiply = width == kWide ? multiply_float_tokens<V, Format, kWide>
-                          : width == 2   ? multiply_float_tokens<V, Format, 2>
-                                         : multiply_float_tokens<V, Format, 1>;
+    const auto multiply = width == kWide ? multiply_float_rows<V, Format, kWide, Interleaved>
+                          : width == 2   ? multiply_float_rows<V, Format, 2, Interleaved>
+                                         : multiply_float_rows<V, Format, 1, Interleaved>;
     multiply(matrix, rows, x + token * x_stride, y + token * y_stride, y_stride);
     token += width;
   }

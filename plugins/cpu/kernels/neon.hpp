@@ -27,6 +27,13 @@ struct NeonVectors : Vectors<4> {
 
   POWERINFER_INLINE static Floats fma(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
 
+  static Words widen_u8(const void* from) {
+    return vmovl_u16(vget_low_u16(vmovl_u8(as<uint8x8_t>(vdup_n_u32(load<std::uint32_t>(from))))));
+  }
+  static Words widen_u16(const void* from) { return vmovl_u16(load<uint16x4_t>(from)); }
+  POWERINFER_INLINE static Quad look_up(Quad table, Quad indices) {
+    return as<Quad>(vqtbl1q_u8(as<uint8x16_t>(table), as<uint8x16_t>(indices)));
+  }
   static void store_i8(std::int8_t* to, Ints values) {
     const int16x4_t shorts = vmovn_s32(values);
     store(to, vget_lane_s32(vreinterpret_s32_s8(vuzp1_s8(as<int8x8_t>(shorts), as<int8x8_t>(shorts))), 0));

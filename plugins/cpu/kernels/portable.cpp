@@ -1,3 +1,6 @@
+#include <array>
+#include <bit>
+
 #include "plugins/cpu/kernels/table.hpp"
 
 namespace powerinfer::cpu {
@@ -23,6 +26,15 @@ struct Portable : Vectors<4> {
   static Words widen_u16(const void* from) { return widen<std::uint16_t>(from); }
   static void store_i8(std::int8_t* to, Ints values) {
     for (std::size_t i = 0; i < kLanes; ++i) to[i] = static_cast<std::int8_t>(values[i]);
+  }
+  // Out of line, as it is 16 lookups that many kernels would each have many times.
+  __attribute__((noinline)) static Quad look_up(Quad table, Quad indices) {
+    const auto levels = as<std::array<std::uint8_t, 16>>(table);
+    const auto level = [&](std::uint32_t index) -> std::uint32_t { return levels[index & 15]; };
+    const auto word = [&](std::uint32_t four) {
+      return level(four) | level(four >> 8) << 8 | level(four >> 16) << 16 | level(four >> 24) << 24;
+    };
+    return Quad{word(indices[0]), word(indices[1]), word(indices[2]), word(indices[3])};
   }
   static std::uint64_t sign_bits(Ints values) {
     const Ints bits = values >> 31 & Ints{1, 2, 4, 8};
@@ -62,7 +74,7 @@ struct Portable : Vectors<4> {
   // Weights under 128 read the same signed or unsigned.
   template <int Max, std::size_t Count>
   POWERINFER_INLINE static Ints dot(const Words (&weights)[Count], const std::int8_t* steps) {
-    constexpr std::size_t kSafe = std::min<std::size_t>(Count, INT16_MAX / (2 * 127 * Max));
+    constexpr std::size_t kSafe = std::min(Count, std::bit_floor<std::size_t>(INT16_MAX / (2 * 127 * Max)));
     Ints sum{};
     for (std::size_t first = 0; first < Count; first += kSafe) {
       Shorts pairs{};

@@ -7,6 +7,7 @@
 //   word(at)        only the first of those
 //   codes(at, out)  as words(), for bytes that go into a dot product
 //   halves(at)      the F16 at `at`; leading_halves is for one that starts a block
+//   narrow<Item>(at)  the unsigned integer of 1 or 2 bytes at `at`, which is 16 bytes or more from the row's end
 namespace powerinfer::cpu {
 
 // Rows anywhere, as the file has them.
@@ -20,6 +21,12 @@ struct SeparateRows {
     typename V::Words out;
     for (std::size_t lane = 0; lane < V::kLanes; ++lane) out[lane] = load<std::uint32_t>(starts[lane] + at);
     return out;
+  }
+  template <class Item>
+  POWERINFER_INLINE typename V::Words narrow(std::size_t at) const {
+    typename V::Words four[4];
+    words(at, four);
+    return four[0] & Item(~0);
   }
   // The processor follows these streams by itself.
   template <std::size_t Bytes>
@@ -53,6 +60,10 @@ struct InterleavedRows {
   POWERINFER_INLINE void codes(std::size_t at, typename V::Words* out) const { words(at, out); }
   POWERINFER_INLINE typename V::Words word(std::size_t at) const {
     return load<typename V::Words>(start + at * V::kLanes);
+  }
+  template <class Item>
+  POWERINFER_INLINE typename V::Words narrow(std::size_t at) const {
+    return sizeof(Item) == 1 ? V::widen_u8(start + at * V::kLanes) : V::widen_u16(start + at * V::kLanes);
   }
   template <std::size_t Bytes>
   POWERINFER_INLINE void prefetch_ahead(std::size_t at) const {

@@ -14,13 +14,15 @@
 //   gather_halves(rows, at)        lane i: the F16 at rows[i] + at
 //   load_quads(rows, at)           128-bit part i: the 16 bytes at rows[4 * i] + at
 //   widen_u8, widen_i8, widen_u16  one item into each lane
+//   look_up(table, indices)        each byte, which is under 16, replaced by that of the table; of a Quad or of Words
 //   sign_bits                      bit i: the top bit of lane i
 //   store_i8                       the low byte of each lane
 //   dot<Max>(weights, steps)       lane i: over k, its 4 unsigned bytes of weights[k] (at most Max) . steps[4k...]
 //   dot_signed(weights, steps)     the same for signed bytes, unless kDotTakesFullBytes
-// It may also have the shortcuts dot_nibble_rows, if it says so, gather_inner_halves and shuffle_to_tops: see avx2.cpp.
+// It may also have the shortcuts dot_nibble_rows, if it says so, gather_inner_halves, shuffle_to_tops and widen_quad:
+// see avx2.cpp. And scales_of_nibble_blocks with centred_nibbles: see avx512.hpp.
 //
-// One that says kWorksOnBytes has 128-bit vectors, signed dot products, and in place of the widen functions:
+// One that says kWorksOnBytes has 128-bit vectors, signed dot products, and in place of widen_i8:
 //   high_nibbles(bytes)                   of each byte
 //   with_nibbles_of(bytes, source, high)  each byte's low nibble replaced by one of the source's
 //   minus_bit(bytes, bit)                 -1 in each byte that has that bit, else 0
@@ -31,11 +33,20 @@
 //   bits_of_masks(masks)                  bit i: lane i of 16 vectors of all ones or zeros
 // One that says kDotsPairs multiplies two tokens at once:
 //   pair_dotter(weights, side)            a function of x, which gives dot() for x[0] and x[1] from step 16 * side on
+// One that says kDotsFours is quicker with four:
+//   dot_four<Max>(weights, x, side, sums) adds dot(), or dot_signed() if Max says so, for each of x[0] to x[3]
+// One that says kDotsAcross also takes Words for the steps of dot() and dot_signed(), so that each lane has its own.
 namespace powerinfer::cpu {
 
 #define POWERINFER_INLINE __attribute__((always_inline))
 
 constexpr std::size_t kCacheLine = 64;
+// How far a lone stream prefetches.
+constexpr std::size_t kStreamLead = 4096;
+
+// 16 bytes, whatever the instruction set's width.
+using Quad = std::uint32_t __attribute__((vector_size(16)));
+using SignedBytes = std::int8_t __attribute__((vector_size(16)));
 
 template <std::size_t Lanes>
 struct Vectors {
@@ -44,6 +55,10 @@ struct Vectors {
   static constexpr bool kDotsNibbleRows = false;
   static constexpr bool kWorksOnBytes = false;
   static constexpr bool kDotsPairs = false;
+  static constexpr bool kDotsFours = false;
+  static constexpr bool kDotsAcross = false;
+  static constexpr bool kHasLoneStreams = false;
+  static constexpr std::size_t kTileQueries = 3;
   // NOLINTBEGIN(modernize-use-using): GCC drops a dependent vector_size from an alias.
   typedef float Floats __attribute__((vector_size(4 * Lanes)));
   typedef std::int32_t Ints __attribute__((vector_size(4 * Lanes)));
@@ -78,6 +93,7 @@ struct Simd : Isa {
 
   // Subtracting zero, unlike adding it, changes no value, so it compiles to a plain broadcast.
   POWERINFER_INLINE static Floats splat(float value) { return value - Floats{}; }
+  POWERINFER_INLINE static Floats splat(Floats values) { return values; }
   POWERINFER_INLINE static Floats to_floats(Ints values) { return __builtin_convertvector(values, Floats); }
   POWERINFER_INLINE static Floats to_floats(Words values) { return to_floats(as<Ints>(values)); }
   POWERINFER_INLINE static Words lane_numbers() { return count_up(std::make_index_sequence<kLanes>()); }
@@ -99,6 +115,14 @@ struct Simd : Isa {
   template <class Vector>
   POWERINFER_INLINE static auto sum(Vector values) {
     return fold<kLanes / 2>(values, [](Vector a, Vector b) { return a + b; })[0];
+  }
+
+  // What sum() gives for each of four vectors, to the bit, in fewer instructions.
+  POWERINFER_INLINE static void sum_four(Floats a, Floats b, Floats c, Floats d, float* sums) {
+    constexpr auto kEach = std::make_index_sequence<kLanes>();
+    Floats all = join<kLanes / 4>(join<kLanes / 2>(a, b, kEach), join<kLanes / 2>(c, d, kEach), kEach);
+    if constexpr (kLanes > 4) all = fold<kLanes / 8>(all, [](Floats x, Floats y) { return x + y; });
+    for (std::size_t i = 0; i < 4; ++i) sums[i] = all[i * kLanes / 4];
   }
 
   // The largest value, in every lane.
@@ -130,6 +154,21 @@ struct Simd : Isa {
       Isa::shuffle_to_tops(bytes, flip, out);
     } else {
       for (std::size_t i = 0; i < 16 / kLanes; ++i) out[i] = (Isa::widen_u8(bytes + i * kLanes) ^ flip) << 24;
+    }
+  }
+
+  // Each of 16 signed bytes, less `zero`.
+  POWERINFER_INLINE static void quad_to_floats(Quad bytes, std::int8_t zero, Floats* out) {
+    if constexpr (Isa::kWorksOnBytes) {
+      Isa::bytes_to_floats(bytes, zero, out);
+    } else if constexpr (requires { Isa::widen_quad(bytes, 0); }) {
+      for (std::size_t i = 0; i < 16 / kLanes; ++i) {
+        out[i] = to_floats(Isa::widen_quad(as<Quad>(as<SignedBytes>(bytes) - zero), i));
+      }
+    } else {
+      std::int8_t values[16];
+      store(values, as<SignedBytes>(bytes) - zero);
+      for (std::size_t i = 0; i < 16 / kLanes; ++i) out[i] = to_floats(Isa::widen_i8(values + i * kLanes));
     }
   }
 
@@ -165,15 +204,22 @@ struct Simd : Isa {
         a, b, (Lane / Run % 2 * kLanes + Lane / 4 * 4 + From + (Run == 1 ? Lane % 4 / 2 : Lane % 2))...);
   }
 
+  // Of a and then b, adds each run of `Run` lanes to the one after it, which halves their number.
+  template <std::size_t Run, std::size_t... Lane>
+  POWERINFER_INLINE static Floats join(Floats a, Floats b, std::index_sequence<Lane...> /*lanes*/) {
+    return __builtin_shufflevector(a, b, (Lane + Lane / Run * Run)...) +
+           __builtin_shufflevector(a, b, (Lane + Lane / Run * Run + Run)...);
+  }
+
   template <std::size_t Distance, class Vector, std::size_t... Lane>
   POWERINFER_INLINE static Vector swap_lanes(Vector values, std::index_sequence<Lane...> /*lanes*/) {
     return __builtin_shufflevector(values, values, (Lane ^ Distance)...);
   }
 
   template <std::size_t Distance, class Vector, class Join>
-  POWERINFER_INLINE static Vector fold(Vector values, Join join) {
-    values = join(values, swap_lanes<Distance>(values, std::make_index_sequence<kLanes>()));
-    if constexpr (Distance > 1) values = fold<Distance / 2>(values, join);
+  POWERINFER_INLINE static Vector fold(Vector values, Join combine) {
+    values = combine(values, swap_lanes<Distance>(values, std::make_index_sequence<kLanes>()));
+    if constexpr (Distance > 1) values = fold<Distance / 2>(values, combine);
     return values;
   }
 };

@@ -9,6 +9,23 @@ namespace {
 // Positions that a block scores at once, one for each thread.
 constexpr uint32_t kTile = 128;
 
+// Eight keys or values of a head. If they are quantised, `step` is the index of theirs.
+PI_DEVICE Words fetch_cached(const CacheLayer& cache, const uint16_t* head, uint32_t piece, uint32_t step) {
+  if (!cache.quantized) return load<Words>(head, piece);
+  const auto codes = load<Vector<uint32_t, 2>>(head, piece);
+  return {{codes.at[0], codes.at[1], head[PI_PAGE_TOKENS / 2 * cache.head_size + step], 0}};
+}
+
+PI_DEVICE Piece unpack_cached(const CacheLayer& cache, const Words& raw) {
+  if (!cache.quantized) return Float16<false>::unpack(raw, 0);
+  Piece piece{};
+  PI_UNROLL
+  for (uint32_t i = 0; i < 8; ++i) {
+    piece.halves[i / 4].at[i % 4] = bits_of(signed_byte(raw.at[i / 4], i % 4) * low_half(raw.at[2]));
+  }
+  return piece;
+}
+
 // How the work is shared among blocks. A grid's x is the token, y the group of heads, and z the split.
 struct Division : Attend {
   uint32_t first_token;
@@ -26,7 +43,6 @@ struct AttendSplit : Division {
   static constexpr uint32_t kBatch = 8;
   static constexpr uint32_t kRoom = 8 * kThreads;
   static_assert(kRoom >= kMaxHeadSize && Queries * kMaxSplits <= kThreads);
-  using Half = Float16<false>;
   using Each = Vector<float, Queries>;
 
   struct Memory {
@@ -44,12 +60,17 @@ struct AttendSplit : Division {
     uint32_t token, position, table;  // of its first token
     uint32_t kv_head, first_head, heads;
     uint32_t queries;
-    uint32_t begin, end;  // positions
+    uint32_t begin, end;  // positions; `begin` starts a page
+    uint32_t oldest;      // the first position that any query sees
     uint32_t splits;      // that have any
 
     PI_DEVICE uint32_t token_of(uint32_t query) const { return token + query / heads; }
     PI_DEVICE uint32_t head_of(uint32_t query) const { return first_head + query % heads; }
   };
+
+  PI_DEVICE uint32_t oldest_seen_from(uint32_t position) const {
+    return window != 0 && position >= window ? position + 1 - window : 0;
+  }
 
   // It has no queries if another block serves this one's token.
   PI_DEVICE Share own_share() const {
@@ -66,8 +87,11 @@ struct AttendSplit : Division {
     const uint32_t skipped = block_y() % parts * block_heads;
     const uint32_t own_heads = lesser(block_heads, group - skipped);
     const uint32_t length = own.position + run;
-    const uint32_t span = divide_up(divide_up(length, kTile), grid_z()) * kTile;
-    const uint32_t begin = block_z() * span;
+    const uint32_t oldest = oldest_seen_from(own.position);
+    // So every query sees some position in each split's first tile, and has a finite peak from there on.
+    const uint32_t start = oldest / PI_PAGE_TOKENS * PI_PAGE_TOKENS;
+    const uint32_t span = divide_up(divide_up(length - start, kTile), grid_z()) * kTile;
+    const uint32_t begin = start + block_z() * span;
     return {token,
             own.position,
             own.table,
@@ -77,21 +101,25 @@ struct AttendSplit : Division {
             begin < length ? run * own_heads : 0,
             begin,
             lesser(begin + span, length),
-            divide_up(length, span)};
+            oldest,
+            divide_up(length - start, span)};
   }
 
   PI_DEVICE Each score(const Memory& memory, const uint16_t* head) const {
+    const uint32_t slot = thread_index() % PI_PAGE_TOKENS;
     Each scores{};
     in_batches<kBatch>(
         0, cache.padded_size / 8, 1,
-        [&](uint32_t piece) { return load<Words>(head, piece * PI_PAGE_TOKENS + thread_index() % PI_PAGE_TOKENS); },
+        [&](uint32_t piece) {
+          return fetch_cached(cache, head, piece * PI_PAGE_TOKENS + slot, piece / 4 * PI_PAGE_TOKENS + slot);
+        },
         [&](uint32_t piece, const Words& raw) {
-          const Piece key = Half::unpack(raw, piece);
+          const Piece key = unpack_cached(cache, raw);
           PI_UNROLL
           for (uint32_t q = 0; q < Queries; ++q) {
             PI_UNROLL
             for (uint32_t i = 0; i < 8; ++i) {
-              scores.at[q] = fmaf(Half::value(key, i), memory.rows[q][8 * piece + i], scores.at[q]);
+              scores.at[q] = fmaf(FloatFormat::value(key, i), memory.rows[q][8 * piece + i], scores.at[q]);
             }
           }
         });
@@ -103,27 +131,30 @@ struct AttendSplit : Division {
     const uint32_t pieces = cache.padded_size / 8;
     const uint32_t teams = kThreads / pieces;
     const uint32_t team = thread_index() / pieces;
-    const uint32_t head_halves = PI_PAGE_TOKENS * cache.padded_size;
     float sums[Queries][8] = {};
     Each totals{};
     Each peaks;
     PI_UNROLL
-    for (float& peak : peaks.at) peak = -INFINITY;
+    for (uint32_t q = 0; q < Queries; ++q) {
+      // A sink is the first split's first score.
+      const bool has_sink = sinks != nullptr && block_z() == 0;
+      peaks.at[q] = has_sink ? sinks[share.head_of(q)] : -INFINITY;
+      if (has_sink && thread_index() == 0) totals.at[q] = 1;
+    }
     for (uint32_t first = share.begin; first < share.end; first += kTile) {
       const uint32_t position = first + thread_index();
       const uint32_t warps = divide_up(lesser(share.end - first, kTile), warp_size());
       const uint16_t* head = nullptr;
       Each scores{};
       if (position < share.end) {
-        head = cache.data + pages[share.table + position / PI_PAGE_TOKENS] * cache.page_stride +
-               share.kv_head * head_halves;
-        scores = score(memory, head);
+        head = keys_of(cache, pages[share.table + position / PI_PAGE_TOKENS], share.kv_head);
+        if (position >= share.oldest) scores = score(memory, head);
       }
       PI_UNROLL
       for (uint32_t q = 0; q < Queries; ++q) {
-        const bool seen =
-            position < share.end && (position <= share.position || position - share.position <= q / share.heads);
-        scores.at[q] = seen ? scores.at[q] * scale : -INFINITY;
+        const uint32_t last = share.position + lesser(q, share.queries - 1) / share.heads;
+        const bool seen = position <= last && position >= oldest_seen_from(last);
+        scores.at[q] = seen ? capped(scores.at[q] * scale, soft_cap) : -INFINITY;
         if (warp_index() >= warps) continue;
         const float peak = warp_max(scores.at[q]);
         if (lane_index() == 0) memory.warp_peaks[q][warp_index()] = peak;
@@ -144,16 +175,17 @@ struct AttendSplit : Division {
       if (thread_index() % PI_PAGE_TOKENS == 0) memory.heads[thread_index() / PI_PAGE_TOKENS] = head;
       sync_block();
       in_batches<kBatch>(
-          team, team < teams ? lesser(share.end - first, kTile) : 0, teams,
+          greater(share.oldest, first) - first + team, team < teams ? lesser(share.end - first, kTile) : 0, teams,
           [&](uint32_t i) {
-            return load<Words>(memory.heads[i / PI_PAGE_TOKENS] + cache.heads * head_halves,
-                               i % PI_PAGE_TOKENS * pieces + thread_index() % pieces);
+            const uint32_t piece = i % PI_PAGE_TOKENS * pieces + thread_index() % pieces;
+            return fetch_cached(cache, memory.heads[i / PI_PAGE_TOKENS] + cache.heads * cache.head_stride, piece,
+                                piece / 4);
           },
           [&](uint32_t i, const Words& raw) {
-            const Piece value = Half::unpack(raw, 0);
+            const Piece value = unpack_cached(cache, raw);
             const Each weights = memory.weights[i];
             PI_UNROLL
-            for (uint32_t q = 0; q < Queries; ++q) Half::add_scaled(value, weights.at[q], sums[q]);
+            for (uint32_t q = 0; q < Queries; ++q) FloatFormat::add_scaled(value, weights.at[q], sums[q]);
           });
     }
     const bool has_weights = share.begin + thread_index() - lane_index() < share.end;
@@ -292,8 +324,12 @@ void enqueue(const Queue& queue, const Attend& attend) {
   const uint32_t company = attend.reproducible ? 1 : tokens;
   const uint64_t room = attend.partial_floats / (uint64_t{attend.heads} * (attend.cache.head_size + 2));
   const uint32_t blocks = blocks_for(company, division.block_tokens) * head_blocks;
-  uint64_t splits = std::min({Attend::kMaxSplits, blocks_for(4 * queue.multiprocessors, blocks),
-                              blocks_for(attend.cache.pages, kTile / PI_PAGE_TOKENS)});
+  // A window may start anywhere in a page.
+  const uint32_t pages = attend.window == 0
+                             ? attend.cache.pages
+                             : std::min(attend.cache.pages, blocks_for(attend.window, PI_PAGE_TOKENS) + 1);
+  uint64_t splits = std::min(
+      {Attend::kMaxSplits, blocks_for(4 * queue.multiprocessors, blocks), blocks_for(pages, kTile / PI_PAGE_TOKENS)});
   splits = attend.cache.head_size < 4 ? 1 : std::max<uint64_t>(1, std::min(splits, room / company));
   const uint32_t each = splits == 1 ? tokens : static_cast<uint32_t>(std::min<uint64_t>(tokens, room / splits));
   for (; division.first_token < tokens; division.first_token += each) {

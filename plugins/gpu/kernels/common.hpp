@@ -45,6 +45,9 @@ PI_DEVICE const uint8_t* row_of(const Matrix& matrix, uint32_t row) {
 PI_DEVICE uint32_t number_of(const Matrix& matrix, uint32_t row) {
   return matrix.picks != nullptr ? matrix.picks[row] : row;
 }
+PI_DEVICE uint16_t* keys_of(const CacheLayer& cache, uint32_t page, uint32_t head) {
+  return cache.data + page * cache.page_stride + head * cache.head_stride;
+}
 
 template <class T>
 PI_DEVICE T warp_sum(T value) {
@@ -90,19 +93,35 @@ PI_DEVICE bool arrives_last(uint32_t* ticket, uint32_t blocks) {
   return true;
 }
 
-// Each lets a NaN through, so that a broken model shows in its logits.
+// Each lets a NaN through, so that a broken model shows in its logits. One with a bound adds x * 0, which shows an
+// infinity too.
 PI_DEVICE float activate(uint32_t activation, float threshold, float x) {
   if (activation == PI_IDENTITY) return x;
   if (activation == PI_RELU) return x <= threshold ? 0 : x;
   if (activation == PI_RELU_SQUARED) return x <= 0 ? 0 : x * x;
   if (activation == PI_GELU) return 0.5F * x * (1 + erff(x * 0.70710678F));
-  // (1 + tanh z) / 2 is the logistic function of 2z.
-  const float exponent = activation == PI_SILU ? x : 1.59576912F * fmaf(0.044715F * x * x, x, x);
-  return x / (1 + expf(-exponent));
+  if (activation == PI_CLAMPED_PLUS_ONE) return 1 + fmaxf(fminf(x, threshold), -threshold) + x * 0;
+  // The rest are a factor times a logistic function. (1 + tanh z) / 2 is that of 2z.
+  float factor = x;
+  float exponent = x;
+  if (activation == PI_GELU_TANH) exponent = 1.59576912F * fmaf(0.044715F * x * x, x, x);
+  if (activation == PI_SIGMOID) factor = 1 + x * 0;
+  if (activation == PI_CLAMPED_SWISH) {
+    factor = fminf(x, threshold) + x * 0;
+    exponent = 1.702F * factor;
+  }
+  return factor / (1 + expf(-exponent));
 }
 
-PI_DEVICE float bias_of(const Linear& linear, uint32_t row) {
-  return linear.bias != nullptr ? linear.bias[number_of(linear.matrix, row)] : 0;
+PI_DEVICE float capped(float x, float soft_cap) { return soft_cap == 0 ? x : soft_cap * tanhf(x / soft_cap) + x * 0; }
+
+// `sum` includes the bias.
+PI_DEVICE float result_of(const Linear& linear, float sum) {
+  return capped(activate(linear.activation, linear.threshold, sum), linear.soft_cap);
+}
+
+PI_DEVICE float bias_of(const Linear& linear, uint32_t row, uint32_t expert = 0) {
+  return linear.bias != nullptr ? linear.bias[expert * linear.matrix.rows + number_of(linear.matrix, row)] : 0;
 }
 
 PI_DEVICE void put(const Output& output, uint32_t token, uint32_t column, float value) {
@@ -111,11 +130,16 @@ PI_DEVICE void put(const Output& output, uint32_t token, uint32_t column, float 
   if (output.result != nullptr) output.result[at] = value;
 }
 
-// Rounds values to 8 bits. Neighbouring lanes hold one unit, each with `Size` values from `column` on. Every lane of
-// the warp calls this, and those that are not `wanted` write nothing.
 template <uint32_t Size>
-PI_DEVICE void quantize(const Vector<float, Size>& values, bool wanted, const Packed& to, uint32_t token,
-                        uint32_t column) {
+struct Rounded {
+  Vector<uint8_t, Size> codes;
+  float step;
+  float sum;  // of these codes
+};
+
+// Neighbouring lanes hold one unit, each with `Size` of its values. Every lane of the warp calls this.
+template <uint32_t Size>
+PI_DEVICE Rounded<Size> round_to_bytes(const Vector<float, Size>& values) {
   // Compared as integers, a NaN is the largest magnitude, so it reaches the scale and from there the result.
   uint32_t largest = 0;
   PI_UNROLL
@@ -134,14 +158,22 @@ PI_DEVICE void quantize(const Vector<float, Size>& values, bool wanted, const Pa
     codes.at[i] = static_cast<uint8_t>(bits_of(shifted));
     sum += shifted - kRounder;
   }
+  return {codes, peak / 127, sum};
+}
+
+// The same, of values from `column` on, into a packed row. Lanes that are not `wanted` write nothing.
+template <uint32_t Size>
+PI_DEVICE void quantize(const Vector<float, Size>& values, bool wanted, const Packed& to, uint32_t token,
+                        uint32_t column) {
+  const Rounded<Size> rounded = round_to_bytes(values);
+  float sum = rounded.sum;
   PI_UNROLL
   for (uint32_t mask = kUnit / Size / 2; mask != 0; mask /= 2) sum += shuffle_xor(sum, mask);
   if (!wanted) return;
   uint8_t* row = row_of(to, token);
   const uint32_t unit = column / kUnit;
-  store(row, ((column / 16 % 2 * to.units + unit) * 16 + column % 16) / Size, codes);
-  const float scale = peak / 127;
-  if (column % kUnit == 0) store(row + to.units * kUnit, unit, Pair{{scale, scale * sum}});
+  store(row, ((column / 16 % 2 * to.units + unit) * 16 + column % 16) / Size, rounded.codes);
+  if (column % kUnit == 0) store(row + to.units * kUnit, unit, Pair{{rounded.step, rounded.step * sum}});
 }
 
 }  // namespace powerinfer::gpu

@@ -1,5 +1,5 @@
 // The neurons of a feed-forward network, and the sum of their `down` rows.
-#include "plugins/gpu/kernels/formats.hpp"
+#include "plugins/gpu/kernels/dispatch.hpp"
 
 namespace powerinfer::gpu {
 namespace {
@@ -9,7 +9,7 @@ namespace {
 template <class Format>
 struct YieldUnit : Yield {
   static constexpr unsigned kThreads = 256;
-  static constexpr unsigned kResidentBlocks = kIsMixed<Format> ? 2 : 3;
+  static constexpr unsigned kResidentBlocks = kIsMixed<Format> || kIsWide<Format> ? 2 : 3;
   static constexpr uint32_t kGroups = kThreads / kUnit;
   static constexpr uint32_t kReadGate = 1, kReadUp = 2, kReadDown = 4;
 
@@ -107,10 +107,11 @@ struct YieldUnit : Yield {
   }
 
   PI_DEVICE void operator()() const {
+    // Reading the count each time spares the products a register.
+    for (uint32_t token = 0; !multiplied && token < *count.actual; ++token) multiply(token);
+    sync_block();
     const uint32_t tokens = *count.actual;
     if (tokens == 0) return;
-    for (uint32_t token = 0; !multiplied && token < tokens; ++token) multiply(token);
-    sync_block();
     const uint32_t neuron = block_x() * kUnit + thread_index() % kUnit;
     Record record{};
     // All of a warp stays in the loop while its first lane has a token.
@@ -194,14 +195,15 @@ struct SumStrip : SumRows {
     const uint32_t piece = block_y() * kPieces + thread_index() % kPieces;
     const uint32_t slice_rows = divide_up(factors.stride / 4, slices) * 4;
     const uint32_t end = lesser((block_z() + 1) * slice_rows, factors.stride);
+    const auto format = format_of<Format>(matrix);
     float sums[Format::kValues] = {};
     for (uint32_t first = block_z() * slice_rows; first < end; first += kRound) {
       const uint32_t listed = compact(first, lesser(first + kRound, end), memory.list);
       in_batches<Format::kBatch>(
           thread_index() / kPieces, piece * Format::kValues < matrix.columns ? listed : 0, kRowsAtOnce,
-          [&](uint32_t i) { return Format::fetch(row_of(matrix, memory.list[i].row), matrix.columns, piece); },
+          [&](uint32_t i) { return format.fetch(row_of(matrix, memory.list[i].row), piece); },
           [&](uint32_t i, const typename Format::Raw& raw) {
-            Format::add_scaled(Format::unpack(raw, piece), memory.list[i].factor, sums);
+            Format::add_scaled(format.unpack(raw, piece), memory.list[i].factor, sums);
           });
       sync_block();
     }

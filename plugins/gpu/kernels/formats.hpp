@@ -1,7 +1,5 @@
 #pragma once
 
-#include <type_traits>
-
 #include "plugins/gpu/kernels/common.hpp"
 
 // How kernels read the rows that repack.hpp lays out. A lane works on a piece of a row at a time: 32 quantised values,
@@ -17,7 +15,26 @@ struct Piece {
 // Raw fields are whole words, because packing two into a register would wait for their loads.
 PI_DEVICE float low_half(uint32_t word) { return half_to_float(static_cast<uint16_t>(word)); }
 
-struct FloatFormat {
+// GPUs convert integers slowly, so this puts signed byte i, plus 128, in the low bits of 2^23.
+PI_DEVICE float signed_byte(uint32_t word, uint32_t i) {
+  return float_from_bits(0x4B000000U | ((word ^ 0x80808080U) >> (8 * i) & 0xFF)) - 8388736.0F;
+}
+
+// What a format knows of its matrix.
+struct RowShape {
+  uint32_t type;
+  uint32_t columns;
+};
+
+template <class Format>
+PI_DEVICE Format format_of(const Matrix& matrix) {
+  Format format{};
+  format.type = matrix.type;
+  format.columns = matrix.columns;
+  return format;
+}
+
+struct FloatFormat : RowShape {
   static constexpr uint32_t kValues = 8;
   static constexpr bool kQuantized = false;
 
@@ -45,7 +62,7 @@ struct F32 : FloatFormat {
     Words first, second;
   };
   // A row may end in the middle of a piece.
-  static PI_DEVICE Raw fetch(const uint8_t* row, uint32_t columns, uint32_t piece) {
+  PI_DEVICE Raw fetch(const uint8_t* row, uint32_t piece) const {
     return {load<Words>(row, 2 * piece), piece * kValues + 4 < columns ? load<Words>(row, 2 * piece + 1) : Words{}};
   }
   static PI_DEVICE Piece unpack(const Raw& raw, uint32_t /*piece*/) { return {{raw.first, raw.second}, {}}; }
@@ -55,9 +72,7 @@ template <bool Brain>
 struct Float16 : FloatFormat {
   static constexpr uint32_t kBatch = 4;
   using Raw = Words;
-  static PI_DEVICE Raw fetch(const uint8_t* row, uint32_t /*columns*/, uint32_t piece) {
-    return load<Words>(row, piece);
-  }
+  static PI_DEVICE Raw fetch(const uint8_t* row, uint32_t piece) { return load<Words>(row, piece); }
   static PI_DEVICE Piece unpack(const Raw& raw, uint32_t /*piece*/) {
     Piece piece{};
     PI_UNROLL
@@ -73,7 +88,7 @@ struct Float16 : FloatFormat {
 enum class Second { kNothing, kOffset, kStepOfSecondHalf };
 
 template <Second Factor>
-struct QuantizedFormat {
+struct QuantizedFormat : RowShape {
   static constexpr uint32_t kValues = kUnit;
   static constexpr bool kQuantized = true;
 
@@ -98,9 +113,7 @@ struct QuantizedFormat {
   static PI_DEVICE void add_scaled(const Piece& w, float factor, float (&sums)[kValues]) {
     PI_UNROLL
     for (uint32_t i = 0; i < kValues; ++i) {
-      // GPUs convert integers slowly, so this puts the code, plus 128, in the low bits of 2^23.
-      const uint32_t raised = (w.halves[i / 16].at[i / 4 % 4] ^ 0x80808080U) >> (i % 4 * 8) & 0xFF;
-      const float code = float_from_bits(0x4B000000U | raised) - 8388736.0F;
+      const float code = signed_byte(w.halves[i / 16].at[i / 4 % 4], i % 4);
       if constexpr (Factor == Second::kOffset) {
         sums[i] = fmaf(fmaf(w.factors.at[0], code, -w.factors.at[1]), factor, sums[i]);
       } else {
@@ -112,6 +125,27 @@ struct QuantizedFormat {
     PI_UNROLL
     for (uint32_t i = 0; i < 4; ++i) sum = dot4(static_cast<int>(a.at[i]), static_cast<int>(b.at[i]), sum);
     return sum;
+  }
+  static PI_DEVICE Piece split_nibbles(const Words& nibbles) {
+    Piece piece{};
+    PI_UNROLL
+    for (uint32_t i = 0; i < 4; ++i) {
+      piece.halves[0].at[i] = nibbles.at[i] & 0x0F0F0F0FU;
+      piece.halves[1].at[i] = nibbles.at[i] >> 4 & 0x0F0F0F0FU;
+    }
+    return piece;
+  }
+  // Sets bit `place` of each code from a unit's word of single bits.
+  static PI_DEVICE void add_bits(Piece& piece, uint32_t bits, uint32_t place) {
+    PI_UNROLL
+    for (uint32_t k = 0; k < 8; ++k) piece.halves[k / 4].at[k % 4] |= (bits >> k & 0x01010101U) << place;
+  }
+  // The same for two bits from `place` on.
+  static PI_DEVICE void add_bit_pairs(Piece& piece, const Vector<uint32_t, 2>& pairs, uint32_t place) {
+    PI_UNROLL
+    for (uint32_t k = 0; k < 8; ++k) {
+      piece.halves[k / 4].at[k % 4] |= (pairs.at[k / 4] >> (k % 4 * 2) & 0x03030303U) << place;
+    }
   }
   // Moves each nibble to the top of a byte, where it is 16 times the signed number that it was.
   static PI_DEVICE Piece raise_nibbles(const Words& nibbles) {
@@ -131,7 +165,7 @@ struct Q4 : QuantizedFormat<Second::kNothing> {
     Words nibbles;
     uint32_t step;
   };
-  static PI_DEVICE Raw fetch(const uint8_t* row, uint32_t columns, uint32_t unit) {
+  PI_DEVICE Raw fetch(const uint8_t* row, uint32_t unit) const {
     return {load<Words>(row, unit), load<uint16_t>(row + columns / 2, unit)};
   }
   static PI_DEVICE Piece unpack(const Raw& raw, uint32_t /*unit*/) {
@@ -147,7 +181,7 @@ struct Q8 : QuantizedFormat<Second::kNothing> {
     Words first, second;
     uint32_t step;
   };
-  static PI_DEVICE Raw fetch(const uint8_t* row, uint32_t columns, uint32_t unit) {
+  PI_DEVICE Raw fetch(const uint8_t* row, uint32_t unit) const {
     return {load<Words>(row, unit), load<Words>(row + columns / 2, unit), load<uint16_t>(row + columns, unit)};
   }
   static PI_DEVICE Piece unpack(const Raw& raw, uint32_t /*unit*/) {
@@ -155,27 +189,25 @@ struct Q8 : QuantizedFormat<Second::kNothing> {
   }
 };
 
+// From the header of a block of Q4_K or Q5_K.
+PI_DEVICE Pair step_and_offset(const Words& header, uint32_t unit) {
+  const uint32_t low = pick_bytes(header.at[1], header.at[2], unit % 8) & 0xFF;
+  const uint32_t multiples = low | (header.at[3] >> (unit % 8 * 4) & 15) << 8;
+  return {{low_half(header.at[0]) * static_cast<float>(multiples & 63),
+           low_half(header.at[0] >> 16) * static_cast<float>(multiples >> 6)}};
+}
+
 struct Q4K : QuantizedFormat<Second::kOffset> {
   static constexpr uint32_t kBatch = 4;
   struct Raw {
-    Words nibbles;
-    uint32_t units;  // of the step and of the offset
-    uint32_t low, high;
+    Words nibbles, header;
   };
-  static PI_DEVICE Raw fetch(const uint8_t* row, uint32_t columns, uint32_t unit) {
-    const uint8_t* header = row + columns / 2 + unit / 8 * 16;
-    return {load<Words>(row, unit), load<uint32_t>(header), header[4 + unit % 8], header[12 + unit % 8 / 2]};
+  PI_DEVICE Raw fetch(const uint8_t* row, uint32_t unit) const {
+    return {load<Words>(row, unit), load<Words>(row + columns / 2, unit / 8)};
   }
   static PI_DEVICE Piece unpack(const Raw& raw, uint32_t unit) {
-    Piece piece{};
-    PI_UNROLL
-    for (uint32_t i = 0; i < 4; ++i) {
-      piece.halves[0].at[i] = raw.nibbles.at[i] & 0x0F0F0F0FU;
-      piece.halves[1].at[i] = raw.nibbles.at[i] >> 4 & 0x0F0F0F0FU;
-    }
-    const uint32_t multiples = raw.low | (raw.high >> (unit % 2 * 4) & 15U) << 8;
-    piece.factors = {{low_half(raw.units) * static_cast<float>(multiples & 63),
-                      low_half(raw.units >> 16) * static_cast<float>(multiples >> 6)}};
+    Piece piece = split_nibbles(raw.nibbles);
+    piece.factors = step_and_offset(raw.header, unit);
     return piece;
   }
 };
@@ -188,7 +220,7 @@ struct Q6K : QuantizedFormat<Second::kStepOfSecondHalf> {
     uint32_t multiples;
     uint32_t step;
   };
-  static PI_DEVICE Raw fetch(const uint8_t* row, uint32_t columns, uint32_t unit) {
+  PI_DEVICE Raw fetch(const uint8_t* row, uint32_t unit) const {
     const uint32_t units = columns / kUnit;
     return {load<Words>(row, unit), load<Vector<uint32_t, 2>>(row + 16 * units, unit),
             load<uint16_t>(row + 24 * units, unit), load<uint16_t>(row + 26 * units, unit / 8)};
@@ -196,11 +228,10 @@ struct Q6K : QuantizedFormat<Second::kStepOfSecondHalf> {
   // A code is 4 times the weight's level.
   static PI_DEVICE Piece unpack(const Raw& raw, uint32_t /*unit*/) {
     Piece piece = raise_nibbles(raw.nibbles);
+    add_bit_pairs(piece, raw.low_bits, 2);
     const float step = low_half(raw.step) * 0.25F;
     PI_UNROLL
     for (uint32_t half = 0; half < 2; ++half) {
-      PI_UNROLL
-      for (uint32_t i = 0; i < 4; ++i) piece.halves[half].at[i] |= raw.low_bits.at[half] >> (2 * i) << 2 & 0x0C0C0C0CU;
       piece.factors.at[half] = step * static_cast<float>(static_cast<std::int8_t>(raw.multiples >> (8 * half)));
     }
     return piece;
@@ -213,82 +244,15 @@ struct Signs : QuantizedFormat<Second::kOffset> {
     uint32_t bits;
     float scale;
   };
-  static PI_DEVICE Raw fetch(const uint8_t* row, uint32_t columns, uint32_t unit) {
+  PI_DEVICE Raw fetch(const uint8_t* row, uint32_t unit) const {
     return {load<uint32_t>(row, unit), load<float>(row, columns / kUnit)};
   }
   static PI_DEVICE Piece unpack(const Raw& raw, uint32_t /*unit*/) {
     Piece piece{};
-    PI_UNROLL
-    for (uint32_t k = 0; k < 8; ++k) piece.halves[k / 4].at[k % 4] = raw.bits >> k & 0x01010101U;
+    add_bits(piece, raw.bits, 0);
     piece.factors = {{2 * raw.scale, raw.scale}};
     return piece;
   }
 };
-
-// For a kernel whose matrices differ in type. It chooses at each row, and needs more registers.
-struct Mixed {};
-constexpr uint32_t kMixedTypes = ~0U;
-template <class Format>
-constexpr bool kIsMixed = std::is_same_v<Format, Mixed>;
-
-// The body of a function, for the host or the device, that calls `action` with an object of the type's format.
-#define POWERINFER_DISPATCH(type, action) \
-  switch (type) {                         \
-    case PI_F32:                          \
-      return (action)(F32{});             \
-    case PI_F16:                          \
-      return (action)(Float16<false>{});  \
-    case PI_BF16:                         \
-      return (action)(Float16<true>{});   \
-    case PI_Q8_0:                         \
-      return (action)(Q8{});              \
-    case PI_Q4_K:                         \
-      return (action)(Q4K{});             \
-    case PI_Q6_K:                         \
-      return (action)(Q6K{});             \
-    default:                              \
-      return (action)(Q4{});              \
-  }
-
-// Launches Kernel<Format> on the grid that it asks for.
-template <template <class> class Kernel, bool MayBeMixed = false, class Arguments>
-void launch_for_type(const Queue& queue, uint32_t type, const Arguments& arguments) {
-  const auto launch = [&](auto format) {
-    const Kernel<decltype(format)> kernel{arguments};
-    launch_kernel(queue.stream, kernel.grid(queue), kernel);
-  };
-  if constexpr (MayBeMixed) {
-    if (type == kMixedTypes) return launch(Mixed{});
-  }
-  POWERINFER_DISPATCH(type, launch)
-}
-
-// A lane's share of a row times one token's input.
-template <class Format>
-PI_DEVICE float lane_product(const Matrix& matrix, uint32_t row, const Input& x, uint32_t token) {
-  if constexpr (kIsMixed<Format>) {
-    const auto multiply = [&](auto format) { return lane_product<decltype(format)>(matrix, row, x, token); };
-    POWERINFER_DISPATCH(matrix.type, multiply)
-  } else {
-    const uint8_t* bytes = row_of(matrix, row);
-    const uint32_t columns = matrix.columns;
-    float sum = 0;
-    in_batches<Format::kBatch>(
-        lane_index(), divide_up(columns, Format::kValues), warp_size(),
-        [&](uint32_t piece) { return Format::fetch(bytes, columns, piece); },
-        [&](uint32_t piece, const typename Format::Raw& raw) {
-          sum = Format::dot(Format::unpack(raw, piece), Format::input(x, token, piece), sum);
-        });
-    return sum;
-  }
-}
-
-// The whole warp computes one value of a projection.
-template <class Format>
-PI_DEVICE float apply_row(const Linear& linear, uint32_t row, const Input& x, uint32_t token) {
-  const float bias = bias_of(linear, row);
-  const float product = warp_sum(lane_product<Format>(linear.matrix, row, x, token));
-  return activate(linear.activation, linear.threshold, product + bias);
-}
 
 }  // namespace powerinfer::gpu

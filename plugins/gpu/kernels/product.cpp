@@ -1,20 +1,22 @@
 // Matrix products: a warp for each row while decoding, and tiles for prompts.
 #include <algorithm>
 
-#include "plugins/gpu/kernels/formats.hpp"
+#include "plugins/gpu/kernels/dispatch.hpp"
 
 namespace powerinfer::gpu {
 namespace {
 
+// With routes, a grid's y is which of each token's choices.
 template <class Format>
 struct RowProduct : Project {
   static constexpr unsigned kThreads = 128;
-  static constexpr unsigned kResidentBlocks = kIsMixed<Format> ? 5 : 7;
+  static constexpr unsigned kResidentBlocks = kIsMixed<Format> ? 4 : (kIsWide<Format> ? 5 : 6);
 
   Grid grid(const Queue& queue) const {
     uint64_t rows = 0;
     for (uint32_t index = 0; index < part_count; ++index) rows += parts[index].linear.matrix.rows;
-    return {std::min(blocks_for(rows, kThreads / queue.warp_size), 64 * queue.multiprocessors)};
+    return {std::min(blocks_for(rows, kThreads / queue.warp_size), 64 * queue.multiprocessors),
+            std::max(routes.chosen, 1U)};
   }
 
   PI_DEVICE void operator()() const {
@@ -27,8 +29,11 @@ struct RowProduct : Project {
       for (; row < part.linear.matrix.rows; row += grid_x() * warps) {
         // The later tokens find the row in the cache.
         for (uint32_t token = 0; token < tokens; ++token) {
-          const float value = apply_row<Format>(part.linear, row, input, token);
-          if (lane_index() == 0) put(part.output, token, row, value);
+          const uint32_t number = token * grid_y() + block_y();
+          const Choice choice = routes.choices != nullptr ? routes.choices[number] : Choice{};
+          if (choice.place == kAbsent) continue;
+          const float value = apply_row<Format>(part.linear, row, input, token, choice);
+          if (lane_index() == 0) put(part.output, number, row, capped(value, part.linear.soft_cap));
         }
       }
       row -= part.linear.matrix.rows;
@@ -55,6 +60,8 @@ struct Tile {
 struct Part : Projection {
   Count count;
   Input input;
+  Routes routes;
+  uint32_t results_per_input;
 };
 
 // A unit of the input is ten times the bytes of a unit of signs, so a warp uses each that it loads for several rows.
@@ -93,7 +100,7 @@ struct SignProduct : Part {
     const uint32_t row = first + lane_index();
     if (lane_index() >= kRows || row >= matrix.rows) return;
     const float value = fmaf(own, load<float>(row_of(matrix, row), units), bias_of(linear, row));
-    put(output, token, row, activate(linear.activation, linear.threshold, value));
+    put(output, token, row, result_of(linear, value));
   }
 
   PI_DEVICE void operator()() const {
@@ -102,13 +109,14 @@ struct SignProduct : Part {
   }
 };
 
-// A block computes 64 rows for 32 tokens, and a thread 4 by 4 of those. It fetches the next pieces into registers
-// while it multiplies those in shared memory.
+// A block computes 64 rows for a group of 32 tokens, and a thread 4 by 4 of those. It fetches the next pieces into
+// registers while it multiplies those in shared memory.
 template <class Format>
 struct TiledProduct : Part {
   static constexpr unsigned kThreads = 128;
   static constexpr unsigned kResidentBlocks = 3;
-  static constexpr uint32_t kRows = 64, kTokens = 32, kDepth = 4, kEach = 4;
+  static constexpr uint32_t kRows = 64, kTokens = kTileTokens, kDepth = 4, kEach = 4;
+  static constexpr uint32_t kRowStep = kRows / kEach, kTokenStep = kTokens / kEach;
   static constexpr uint32_t kFetchedRows = kRows * kDepth / kThreads;
   static_assert(kTokens * kDepth == kThreads && kRows * kTokens == kThreads * kEach * kEach);
 
@@ -116,55 +124,76 @@ struct TiledProduct : Part {
     typename Format::Raw weights[kFetchedRows];
     Piece x;
   };
+  struct Tiles {
+    Tile<Format, kRows, kDepth> weights;
+    Tile<Format, kTokens, kDepth> inputs;
+  };
+  union Memory {
+    Tiles tiles;
+    // The spare columns keep a warp's stores in different banks.
+    float sums[kTokens][kRows + kRowStep];
+  };
 
-  // Tokens vary fastest, so the blocks that share rows run together.
+  // Groups vary fastest, so the blocks that share rows run together.
   Grid grid(const Queue& /*queue*/) const {
-    return {blocks_for(count.most, kTokens), blocks_for(linear.matrix.rows, kRows)};
+    return {routes.groups != nullptr ? routes.group_count : blocks_for(count.most, kTokens),
+            blocks_for(linear.matrix.rows, kRows)};
+  }
+
+  PI_DEVICE Group own_group() const {
+    if (routes.groups != nullptr) return routes.groups[block_x()];
+    const uint32_t first = block_x() * kTokens;
+    return {0, 0, first, lesser(greater(*count.actual, first) - first, kTokens)};
+  }
+  // Its row in the results.
+  PI_DEVICE uint32_t member_of(const Group& group, uint32_t index) const {
+    return routes.groups != nullptr ? routes.members[group.first + index] : group.first + index;
   }
 
   // Beyond the last piece, it gives zeros.
-  PI_DEVICE Fetched fetch(uint32_t piece, uint32_t tokens) const {
+  PI_DEVICE Fetched fetch(uint32_t place, uint32_t input_row, uint32_t piece) const {
     const Matrix& matrix = linear.matrix;
     Fetched fetched{};
     if (piece * Format::kValues >= matrix.columns) return fetched;
-    const uint32_t own = thread_index() / kDepth;
     PI_UNROLL
     for (uint32_t i = 0; i < kFetchedRows; ++i) {
-      const uint32_t row = lesser(block_y() * kRows + i * kTokens + own, matrix.rows - 1);
-      fetched.weights[i] = Format::fetch(row_of(matrix, row), matrix.columns, piece);
+      const uint32_t row = lesser(block_y() * kRows + i * kTokens + thread_index() / kDepth, matrix.rows - 1);
+      fetched.weights[i] = format_of<Format>(matrix).fetch(row_of(matrix, place * matrix.rows + row), piece);
     }
-    fetched.x = Format::input(input, lesser(block_x() * kTokens + own, tokens - 1), piece);
+    fetched.x = Format::input(input, input_row, piece);
     return fetched;
   }
 
-  PI_DEVICE void operator()() const {
-    PI_SHARED Tile<Format, kRows, kDepth> weights;
-    PI_SHARED Tile<Format, kTokens, kDepth> inputs;
-    const uint32_t tokens = *count.actual;
-    if (block_x() * kTokens >= tokens) return;
-    constexpr uint32_t kRowStep = kRows / kEach, kTokenStep = kTokens / kEach;
+  // Leaves the products in memory.sums.
+  PI_DEVICE void multiply(const Group& group, Memory& memory) const {
+    Tiles& tiles = memory.tiles;
     const uint32_t first_row = thread_index() % kRowStep;
     const uint32_t first_token = thread_index() / kRowStep;
+    const uint32_t own_row = thread_index() / kDepth;
     const uint32_t own_depth = thread_index() % kDepth;
+    const uint32_t input_row = member_of(group, lesser(own_row, group.size - 1)) / results_per_input;
     const uint32_t pieces = divide_up(linear.matrix.columns, Format::kValues);
     float sums[kEach][kEach] = {};
-    Fetched next = fetch(own_depth, tokens);
+    Fetched next = fetch(group.place, input_row, own_depth);
     for (uint32_t first = 0; first < pieces; first += kDepth) {
       PI_UNROLL
       for (uint32_t i = 0; i < kFetchedRows; ++i) {
-        weights.set(i * kTokens + thread_index() / kDepth, own_depth,
-                    Format::unpack(next.weights[i], first + own_depth));
+        tiles.weights.set(i * kTokens + own_row, own_depth,
+                          format_of<Format>(linear.matrix).unpack(next.weights[i], first + own_depth));
       }
-      inputs.set(thread_index() / kDepth, own_depth, next.x);
+      tiles.inputs.set(own_row, own_depth, next.x);
       sync_block();
-      next = fetch(first + kDepth + own_depth, tokens);
+      next = fetch(group.place, input_row, first + kDepth + own_depth);
+      PI_NO_UNROLL
       for (uint32_t depth = 0; depth < lesser(kDepth, pieces - first); ++depth) {
         Piece rows[kEach];
         PI_UNROLL
-        for (uint32_t i = 0; i < kEach; ++i) rows[i] = weights.get(first_row + i * kRowStep, depth);
+        for (uint32_t i = 0; i < kEach; ++i) rows[i] = tiles.weights.get(first_row + i * kRowStep, depth);
         PI_UNROLL
         for (uint32_t j = 0; j < kEach; ++j) {
-          const Piece x = inputs.get(first_token + j * kTokenStep, depth);
+          // Most experts' groups are far from full.
+          if (j * kTokenStep >= group.size) continue;
+          const Piece x = tiles.inputs.get(first_token + j * kTokenStep, depth);
           PI_UNROLL
           for (uint32_t i = 0; i < kEach; ++i) sums[i][j] = Format::dot(rows[i], x, sums[i][j]);
         }
@@ -173,14 +202,26 @@ struct TiledProduct : Part {
     }
     PI_UNROLL
     for (uint32_t i = 0; i < kEach; ++i) {
-      const uint32_t row = block_y() * kRows + first_row + i * kRowStep;
-      if (row >= linear.matrix.rows) continue;
-      const float bias = bias_of(linear, row);
       PI_UNROLL
       for (uint32_t j = 0; j < kEach; ++j) {
-        const uint32_t token = block_x() * kTokens + first_token + j * kTokenStep;
-        if (token < tokens) put(output, token, row, activate(linear.activation, linear.threshold, sums[i][j] + bias));
+        memory.sums[first_token + j * kTokenStep][first_row + i * kRowStep] = sums[i][j];
       }
+    }
+    sync_block();
+  }
+
+  PI_DEVICE void operator()() const {
+    PI_SHARED Memory memory;
+    const Group group = own_group();
+    if (group.size == 0) return;
+    multiply(group, memory);
+    const uint32_t row = block_y() * kRows + thread_index() % kRows;
+    if (row >= linear.matrix.rows) return;
+    const float bias = bias_of(linear, row, group.expert);
+    // The activations are long, so their code is here once.
+    PI_NO_UNROLL
+    for (uint32_t index = thread_index() / kRows; index < group.size; index += kThreads / kRows) {
+      put(output, member_of(group, index), row, result_of(linear, memory.sums[index][thread_index() % kRows] + bias));
     }
   }
 };
@@ -198,8 +239,9 @@ void enqueue(const Queue& queue, const Project& project) {
   Project by_rows = project;
   by_rows.part_count = 0;
   uint32_t common_type = kMixedTypes;
+  const uint32_t results_per_input = project.input_by_choice ? 1 : std::max(project.routes.chosen, 1U);
   for (uint32_t index = 0; index < project.part_count; ++index) {
-    const Part part{project.parts[index], project.count, project.input};
+    const Part part{project.parts[index], project.count, project.input, project.routes, results_per_input};
     const uint32_t type = part.linear.matrix.type;
     if (type == PI_SIGNS) {
       project.tiled ? launch_part<TiledProduct<Signs>>(queue, part) : launch_part<SignProduct>(queue, part);

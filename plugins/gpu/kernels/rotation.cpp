@@ -72,14 +72,39 @@ struct RotateAndStore : Rotate {
     }
     if (head >= cache.heads) return;
     const uint32_t slot = own.position % PI_PAGE_TOKENS;
-    const uint32_t head_halves = PI_PAGE_TOKENS * cache.padded_size;
-    uint16_t* stored =
-        cache.data + pages[own.table + own.position / PI_PAGE_TOKENS] * cache.page_stride + head * head_halves;
+    uint16_t* stored = keys_of(cache, pages[own.table + own.position / PI_PAGE_TOKENS], head);
     PI_UNROLL
     for (uint32_t i = 0; i < 2; ++i) {
       stored[(places[i] / 8 * PI_PAGE_TOKENS + slot) * 8 + places[i] % 8] = float_to_half(key.at[i]);
-      stored[cache.heads * head_halves + slot * cache.padded_size + places[i]] = float_to_half(value.at[i]);
+      stored[cache.heads * cache.head_stride + slot * cache.padded_size + places[i]] = float_to_half(value.at[i]);
     }
+  }
+};
+
+// A thread has four values. A grid's z is 0 for the keys and 1 for the values.
+struct RoundAndStore : StoreQuantized {
+  static constexpr unsigned kThreads = 128;
+
+  PI_DEVICE void operator()() const {
+    const uint32_t token = block_x();
+    if (token >= *count.actual) return;
+    const Token own = tokens[token];
+    const bool is_key = block_z() == 0;
+    const uint32_t column = (block_y() * kThreads + thread_index()) * 4;
+    const bool inside = column < keys.width;
+    const Rounded<4> rounded =
+        round_to_bytes(inside ? load<Quad>(row_of(is_key ? keys : values, token) + column) : Quad{});
+    if (!inside) return;
+    const uint32_t size = cache.head_size;
+    const uint32_t slot = own.position % PI_PAGE_TOKENS;
+    const uint32_t place = column % size;
+    uint16_t* codes = keys_of(cache, pages[own.table + own.position / PI_PAGE_TOKENS], column / size) +
+                      block_z() * cache.heads * cache.head_stride;
+    store(codes, (is_key ? (place / 8 * PI_PAGE_TOKENS + slot) * 8 + place % 8 : slot * size + place) / 4,
+          rounded.codes);
+    if (place % kUnit != 0) return;
+    uint16_t* steps = codes + PI_PAGE_TOKENS * size / 2;
+    steps[is_key ? place / kUnit * PI_PAGE_TOKENS + slot : (slot * size + place) / kUnit] = float_to_half(rounded.step);
   }
 };
 
@@ -90,6 +115,11 @@ void enqueue(const Queue& queue, const Rotate& rotate) {
   const uint32_t pairs = heads * blocks_for(rotate.head_size, 8) * 4;
   launch_kernel(queue.stream, Grid{rotate.count.most, blocks_for(pairs, RotateAndStore::kThreads)},
                 RotateAndStore{rotate});
+}
+
+void enqueue(const Queue& queue, const StoreQuantized& storing) {
+  const Grid grid{storing.count.most, blocks_for(storing.keys.width, 4 * RoundAndStore::kThreads), 2};
+  launch_kernel(queue.stream, grid, RoundAndStore{storing});
 }
 
 }  // namespace powerinfer::gpu

@@ -1,5 +1,5 @@
 // Operations on one token's row at a time.
-#include "plugins/gpu/kernels/formats.hpp"
+#include "plugins/gpu/kernels/dispatch.hpp"
 
 namespace powerinfer::gpu {
 namespace {
@@ -20,7 +20,8 @@ struct EmbedRow : Embed {
     uint32_t row = 0;
     if (tokens != nullptr) row = by_position ? tokens[token].position + offset : tokens[token].id;
     float values[Format::kValues] = {};
-    Format::add_scaled(Format::unpack(Format::fetch(row_of(table, row), table.columns, piece), piece), 1, values);
+    const auto format = format_of<Format>(table);
+    Format::add_scaled(format.unpack(format.fetch(row_of(table, row), piece), piece), 1, values);
     PI_UNROLL
     for (uint32_t i = 0; i < Format::kValues; i += 4) {
       if (column + i >= table.columns) continue;
@@ -28,6 +29,11 @@ struct EmbedRow : Embed {
     }
   }
 };
+
+// A sum that overflowed would scale everything to a plausible zero.
+PI_DEVICE float norm_scale(float variance, float epsilon) {
+  return variance < INFINITY ? 1 / sqrtf(variance + epsilon) : NAN;
+}
 
 // A thread has four values. Each of a row's blocks sums the whole row, which is quicker than waiting for one another.
 struct PrepareRow : Prepare {
@@ -68,8 +74,7 @@ struct PrepareRow : Prepare {
       const Quad biases = inside && bias != nullptr ? load<Quad>(bias + column) : Quad{};
       const float mean = centre ? average(row, warp_sums[0], [](float x) { return x; }) : 0;
       const float variance = average(row, warp_sums[1], [mean](float x) { return (x - mean) * (x - mean); });
-      // A sum that overflowed would scale everything to a plausible zero.
-      const float scale = variance < INFINITY ? 1 / sqrtf(variance + epsilon) : NAN;
+      const float scale = norm_scale(variance, epsilon);
       PI_UNROLL
       for (uint32_t i = 0; i < 4; ++i) {
         values.at[i] = column + i < input.width ? fmaf((values.at[i] - mean) * scale, weights.at[i], biases.at[i]) : 0;
@@ -81,6 +86,37 @@ struct PrepareRow : Prepare {
   }
 };
 
+// A warp has one head.
+struct NormalizeHead : NormalizeHeads {
+  static constexpr unsigned kThreads = 128;
+
+  template <class Term>
+  PI_DEVICE float average(const float* head, const Term& term) const {
+    float sum = 0;
+    in_batches<4>(
+        lane_index(), size, warp_size(), [&](uint32_t i) { return head[i]; },
+        [&](uint32_t /*i*/, float value) { sum += term(value); });
+    return warp_sum(sum) / static_cast<float>(size);
+  }
+
+  PI_DEVICE void operator()() const {
+    const uint32_t token = block_x();
+    const uint32_t first = (block_y() * (kThreads / warp_size()) + warp_index()) * size;
+    if (token >= *count.actual || first >= input.width) return;
+    const float* head = row_of(input, token) + first;
+    const float mean = centre ? average(head, [](float x) { return x; }) : 0;
+    const float scale = norm_scale(average(head, [mean](float x) { return (x - mean) * (x - mean); }), epsilon);
+    in_batches<4>(
+        lane_index(), size, warp_size(),
+        [&](uint32_t i) {
+          return Quad{{head[i], weight[i], bias != nullptr ? bias[i] : 0}};
+        },
+        [&](uint32_t i, const Quad& own) {
+          row_of(result, token)[first + i] = fmaf((own.at[0] - mean) * scale, own.at[1], own.at[2]);
+        });
+  }
+};
+
 }  // namespace
 
 void enqueue(const Queue& queue, const Embed& embed) { launch_for_type<EmbedRow>(queue, embed.table.type, embed); }
@@ -88,6 +124,11 @@ void enqueue(const Queue& queue, const Embed& embed) { launch_for_type<EmbedRow>
 void enqueue(const Queue& queue, const Prepare& prepare) {
   const Grid grid{prepare.count.most, blocks_for(prepare.input.width, 4 * PrepareRow::kThreads)};
   launch_kernel(queue.stream, grid, PrepareRow{prepare});
+}
+
+void enqueue(const Queue& queue, const NormalizeHeads& norm) {
+  const Grid grid{norm.count.most, blocks_for(norm.input.width / norm.size, NormalizeHead::kThreads / queue.warp_size)};
+  launch_kernel(queue.stream, grid, NormalizeHead{norm});
 }
 
 }  // namespace powerinfer::gpu

@@ -10,7 +10,7 @@ constexpr uint32_t kCopyThreads = 128;
 constexpr uint32_t kCopyBatch = 4;
 
 // A grid's x is the row, and its y the stretch of columns.
-PI_DEVICE void copy_stretch(const Transfer& transfer) {
+PI_DEVICE void copy_stretch(const Transfer& transfer, float factor = 1) {
   const uint32_t row = block_x();
   if (row >= *transfer.count.actual) return;
   const uint32_t source = transfer.sources != nullptr ? transfer.sources[row] : row;
@@ -18,7 +18,7 @@ PI_DEVICE void copy_stretch(const Transfer& transfer) {
   in_batches<kCopyBatch>(
       block_y() * kCopyThreads + thread_index(), transfer.width, grid_y() * kCopyThreads,
       [&](uint32_t column) { return from[column]; },
-      [&](uint32_t column, float value) { put(transfer.to, row, column, value); });
+      [&](uint32_t column, float value) { put(transfer.to, row, column, value * factor); });
 }
 
 uint32_t stretches_of(const Transfer& transfer) { return blocks_for(transfer.width, kCopyThreads * kCopyBatch); }
@@ -26,6 +26,13 @@ uint32_t stretches_of(const Transfer& transfer) { return blocks_for(transfer.wid
 struct CopyRows : Transfer {
   static constexpr unsigned kThreads = kCopyThreads;
   PI_DEVICE void operator()() const { copy_stretch(*this); }
+};
+
+struct ScaleRows : Scale {
+  static constexpr unsigned kThreads = kCopyThreads;
+  PI_DEVICE void operator()() const {
+    copy_stretch(*this, row_factors.data != nullptr ? factor * *row_of(row_factors, block_x()) : factor);
+  }
 };
 
 struct PublishRows : Publish {
@@ -80,6 +87,10 @@ struct SweepMemory : Sweep {
 
 void enqueue(const Queue& queue, const Transfer& transfer) {
   launch_kernel(queue.stream, Grid{transfer.count.most, stretches_of(transfer)}, CopyRows{transfer});
+}
+
+void enqueue(const Queue& queue, const Scale& scale) {
+  launch_kernel(queue.stream, Grid{scale.count.most, stretches_of(scale)}, ScaleRows{scale});
 }
 
 void enqueue(const Queue& queue, const Publish& publish) {

@@ -1,22 +1,5 @@
 // Attention over pages. A grid's x is the head, and its y the token.
 
-// A head's keys in one of a sequence's pages. Its values follow them.
-PI_INLINE device half4* keys_of(constant CacheLayer& cache, uint page, uint head) {
-  return reinterpret_cast<device half4*>(cache.pages[page].halves + cache.start) + head * 2 * kPageTokens * cache.quads;
-}
-
-PI_INLINE void store_heads(constant Store& task, threadgroup NoMemory& /*memory*/, Place at) {
-  constant CacheLayer& cache = task.cache;
-  if (at.index >= cache.quads) return;
-  const uint position = task.tokens[at.y].position;
-  const uint slot = position % kPageTokens;
-  device half4* keys = keys_of(cache, task.tokens[at.y].first_page + position / kPageTokens, at.x);
-  device half4* values = keys + kPageTokens * cache.quads;
-  const ulong start = (ulong(at.y) * cache.heads + at.x) * cache.head_size;
-  keys[at.index * kPageTokens + slot] = half4(load_floats(task.keys + start, 4 * at.index, cache.head_size));
-  values[slot * cache.quads + at.index] = half4(load_floats(task.values + start, 4 * at.index, cache.head_size));
-}
-
 PI_CONSTANT uint kMaxQuads = kMaxHeadSize / 4;
 PI_CONSTANT uint kLaneQuads = kMaxQuads / kLanes;
 
@@ -35,32 +18,38 @@ struct Softmax {
   float total;
 };
 
-// A lane scores one position, and then sums some columns of the values. Later positions may hold any bits.
-PI_INLINE void attend_page(constant Attend& task, const device half4* keys, uint visible,
+// A lane scores one position, and then sums some columns of the values. Slots outside of [begin, end) may hold any
+// bits.
+template <typename Stored>
+PI_INLINE void attend_page(constant Attend& task, const device uint8_t* keys, uint begin, uint end,
                            threadgroup AttentionMemory& memory, thread Softmax& softmax, Place at) {
   const uint quads = task.cache.quads;
+  const bool is_visible = at.lane >= begin && at.lane < end;
   float score = -FLT_MAX;
-  if (at.lane < visible) {
+  if (is_visible) {
     float4 products = float4(0.0f);
-    for (uint i = 0; i < quads; ++i) products += float4(keys[i * kPageTokens + at.lane]) * memory.query[i];
-    score = sum_of(products) * task.scale;
+    for (uint i = 0; i < quads; ++i) {
+      products += Stored::load(keys, quads, cell_of(false, quads, at.lane, i)) * memory.query[i];
+    }
+    score = soft_capped(sum_of(products) * task.scale, task.soft_cap);
   }
   const float peak = max(softmax.peak, simd_max(score));
   const float shrink = precise::exp(softmax.peak - peak);
-  const float share = at.lane < visible ? precise::exp(score - peak) : 0.0f;
+  const float share = is_visible ? precise::exp(score - peak) : 0.0f;
   softmax.peak = peak;
   softmax.total = softmax.total * shrink + simd_sum(share);
   memory.shares[at.simd][at.lane] = share;
   simdgroup_barrier(mem_flags::mem_threadgroup);
 
-  const device half4* values = keys + kPageTokens * quads;
+  const device uint8_t* values = keys + task.cache.plane_bytes;
   PI_UNROLL
   for (uint i = 0; i < kLaneQuads; ++i) {
     const uint own = i * kLanes + at.lane;
     if (own >= quads) continue;
     float4 sum = softmax.sums[i] * shrink;
-    for (uint slot = 0; slot < visible; ++slot)
-      sum += float4(values[slot * quads + own]) * memory.shares[at.simd][slot];
+    for (uint slot = begin; slot < end; ++slot) {
+      sum += Stored::load(values, quads, cell_of(true, quads, slot, own)) * memory.shares[at.simd][slot];
+    }
     softmax.sums[i] = sum;
   }
   simdgroup_barrier(mem_flags::mem_threadgroup);
@@ -70,27 +59,36 @@ PI_INLINE device float* partial_of(constant Attend& task, Place at, uint split) 
   return task.partials + ((at.y * task.heads + at.x) * task.most_splits + split) * (task.cache.head_size + 2);
 }
 
-// The grid's z is a split of the token's pages, which its SIMD-groups take in turns.
+PI_INLINE uint splits_of(constant Attend& task, uint token) {
+  const uint own = task.tokens[token].splits;
+  return min(own, uint(task.most_splits));
+}
+
+// The grid's z is a split of the pages in the token's window, which its SIMD-groups take in turns.
+template <typename Stored>
 PI_INLINE void attend(constant Attend& task, threadgroup AttentionMemory& memory, Place at) {
   constant CacheLayer& cache = task.cache;
-  const uint splits = task.tokens[at.y].splits;
+  const uint splits = splits_of(task, at.y);
   if (at.z >= splits) return;
   const ulong start = (ulong(at.y) * task.heads + at.x) * cache.head_size;
   if (at.index < cache.quads) memory.query[at.index] = load_floats(task.queries + start, 4 * at.index, cache.head_size);
   await_threadgroup();
 
   const uint positions = task.tokens[at.y].position + 1;
+  const uint oldest = positions - min(positions, uint(task.window));
   const uint first_page = task.tokens[at.y].first_page;
   const uint pages = divide_up(positions, kPageTokens);
   const uint head = at.x / (task.heads / cache.heads);
   Softmax softmax;
-  softmax.peak = -FLT_MAX;
-  softmax.total = 0.0f;
+  const bool has_sink = task.sinks != nullptr && at.z == 0 && at.simd == 0;
+  softmax.peak = has_sink ? task.sinks[at.x] : -FLT_MAX;
+  softmax.total = has_sink ? 1.0f : 0.0f;
   PI_UNROLL
   for (uint i = 0; i < kLaneQuads; ++i) softmax.sums[i] = float4(0.0f);
-  for (uint page = at.z * kSimds + at.simd; page < pages; page += splits * kSimds) {
-    const uint visible = min(positions - page * kPageTokens, uint(kPageTokens));
-    attend_page(task, keys_of(cache, first_page + page, head), visible, memory, softmax, at);
+  for (uint page = oldest / kPageTokens + at.z * kSimds + at.simd; page < pages; page += splits * kSimds) {
+    const uint begin = oldest - min(oldest, page * kPageTokens);
+    const uint end = min(positions - page * kPageTokens, uint(kPageTokens));
+    attend_page<Stored>(task, keys_of(cache, first_page + page, head), begin, end, memory, softmax, at);
   }
   PI_UNROLL
   for (uint i = 0; i < kLaneQuads; ++i) memory.sums[at.simd][i * kLanes + at.lane] = softmax.sums[i];
@@ -123,7 +121,7 @@ PI_INLINE void attend(constant Attend& task, threadgroup AttentionMemory& memory
 }
 
 PI_INLINE void join_splits(constant Attend& task, threadgroup NoMemory& /*memory*/, Place at) {
-  const uint splits = task.tokens[at.y].splits;
+  const uint splits = splits_of(task, at.y);
   const uint size = task.cache.head_size;
   if (splits == 1 || at.index >= task.cache.quads) return;
   float peak = -FLT_MAX;

@@ -1,6 +1,8 @@
 // What every kernel uses. Sums run in an order that only shapes decide, so results repeat bit for bit.
 
+#ifndef PI_INLINE
 #define PI_INLINE inline __attribute__((always_inline))
+#endif
 #define PI_UNROLL _Pragma("clang loop unroll(full)")
 
 // Where a thread is: its threadgroup in the grid, and itself in that.
@@ -50,24 +52,63 @@ PI_INLINE float normal_distribution(float x) {
   return x < 0.0f ? tail : 1.0f - tail;
 }
 
-// Adds the bias and applies the activation. Each lets a NaN through, so that a broken model shows in its logits.
-PI_INLINE float finish(constant Linear& linear, uint row, float product) {
-  const float x = linear.biases != nullptr ? product + linear.biases[row] : product;
-  if (linear.activation == kIdentity) return x;
-  if (linear.activation == kRelu) return x <= linear.threshold ? 0.0f : x;
-  if (linear.activation == kReluSquared) return x <= 0.0f ? 0.0f : x * x;
-  if (linear.activation == kGelu) return x * normal_distribution(x);
-  // (1 + tanh z) / 2 is the logistic function of 2z.
-  const float exponent = linear.activation == kSilu ? x : 1.59576912f * (x + 0.044715f * x * x * x);
-  return x / (1.0f + precise::exp(-exponent));
+// Each of these lets a NaN through, as min, max and clamp would not, so that a broken model shows in its logits.
+PI_INLINE float at_most(float x, float limit) { return x > limit ? limit : x; }
+PI_INLINE float held_within(float x, float limit) { return x < -limit ? -limit : at_most(x, limit); }
+PI_INLINE float over_one_plus_exp(float x, float exponent) { return x / (1.0f + precise::exp(exponent)); }
+
+// A tanh that is made of exponentials gives NaN once they overflow. From 10 on, it is 1 to the last bit.
+PI_INLINE float soft_capped(float x, float cap) {
+  return cap != 0.0f ? cap * precise::tanh(held_within(x / cap, 10.0f)) : x;
 }
 
-// The nearest of 255 steps, among the 32 values of a SIMD-group. It stays a float, since these GPUs multiply floats
-// faster than integers. Compared as integers, a NaN is the largest magnitude, so it reaches every value.
-PI_INLINE float rounded_to_8_bits(float value) {
+PI_INLINE float activated(float x, uint activation, float threshold) {
+  switch (activation) {
+    case kRelu:
+      return x <= threshold ? 0.0f : x;
+    case kReluSquared:
+      return x <= 0.0f ? 0.0f : x * x;
+    case kSilu:
+      return over_one_plus_exp(x, -x);
+    case kGelu:
+      return x * normal_distribution(x);
+    case kGeluTanh:
+      // (1 + tanh z) / 2 is the logistic function of 2z.
+      return over_one_plus_exp(x, -1.59576912f * (x + 0.044715f * x * x * x));
+    case kSigmoid:
+      return over_one_plus_exp(1.0f, -x);
+    case kClampedSwish:
+      return over_one_plus_exp(at_most(x, threshold), -1.702f * at_most(x, threshold));
+    case kClampedPlusOne:
+      return 1.0f + held_within(x, threshold);
+    default:
+      return x;
+  }
+}
+
+PI_INLINE float finish(constant Linear& linear, uint row, float product) {
+  const float x = linear.biases != nullptr ? product + linear.biases[row] : product;
+  return soft_capped(activated(x, linear.activation, linear.threshold), linear.soft_cap);
+}
+
+// The nearest of 255 steps, among the 32 values of a SIMD-group.
+struct Steps {
+  float count;
+  float size;
+};
+
+// Compared as integers, a NaN is the largest magnitude, so it reaches every value.
+PI_INLINE Steps steps_of(float value) {
   const float peak = as_type<float>(simd_max(as_type<uint>(value) & 0x7FFFFFFFu));
   const float inverse = peak > 1e-30f ? 127.0f / peak : 0.0f;
-  return rint(value * inverse) * (peak / 127.0f);
+  const Steps steps = {rint(value * inverse), peak / 127.0f};
+  return steps;
+}
+
+// It stays a float, since these GPUs multiply floats faster than integers.
+PI_INLINE float rounded_to_8_bits(float value) {
+  const Steps steps = steps_of(value);
+  return steps.count * steps.size;
 }
 
 // The neurons that a threadgroup has found work for, in order.

@@ -69,7 +69,8 @@ PI_INLINE void copy_row(constant Copy& task, threadgroup NoMemory& /*memory*/, P
   const uint column = at.x * kThreads + at.index;
   if (column >= task.width) return;
   const uint source = task.sources != nullptr ? task.sources[at.y] : at.y;
-  put(task.output, ulong(at.y) * task.width + column, task.input[ulong(source) * task.width + column]);
+  const float value = task.input[ulong(source) * task.width + column] * task.factor;
+  put(task.output, ulong(at.y) * task.width + column, task.factors != nullptr ? value * task.factors[at.y] : value);
 }
 
 PI_INLINE void rotate_row(constant Rotate& task, threadgroup NoMemory& /*memory*/, Place at) {

@@ -1,7 +1,8 @@
 /* Another plugin behind a gate. It numbers loads and steps from 1 and announces each on standard error. In the folder
  * that POWERINFER_TEST_GATE names, a file hold-step-3 holds the third step for as long as it exists, and fail-load-1
  * fails the first load. The number 0 means every one. An emulated device passes for a real one, fail-open-1 keeps the
- * first from opening, and with hide-messages-0 the table lacks those functions. */
+ * first from opening, and with hide-messages-0 the table lacks those functions. With slow-step-0 each step takes
+ * 2 ms more, and with slow-first-0 only those of the first program to run. */
 #include <dlfcn.h>
 #include <powerinfer_backend.h>
 #include <stdatomic.h>
@@ -14,6 +15,7 @@ static const pi_backend* inner;
 static pi_backend gate;
 static atomic_int loads;
 static atomic_int steps;
+static const pi_program* first_program;
 
 static bool is_ordered(const char* order, const char* event, int number) {
   char path[4096];
@@ -39,6 +41,8 @@ static pi_status gated_load(pi_device* device, const pi_weights* base, const pi_
 static pi_status gated_submit(pi_program* program, const pi_batch* batch, pi_text* error) {
   const int number = ++steps;
   fprintf(stderr, "gate: step %d begins with token %u\n", number, batch->tokens[0].id);
+  if (number == 1) first_program = program;
+  if (is_ordered("slow", "step", 0) || (program == first_program && is_ordered("slow", "first", 0))) usleep(2000);
   return passes("step", number, error) ? inner->submit(program, batch, error) : PI_FAILED;
 }
 

@@ -32,6 +32,7 @@ struct SumBlocks {
     if (thread_index() % warp_size() == 0) of_warp[thread_index() / warp_size()] = sum;
     if (kWithBarrier) sync_block();
     if (thread_index() != 0) return;
+    PI_NO_UNROLL
     for (unsigned warp = 1; warp < kThreads / warp_size(); ++warp) sum += of_warp[warp];
     sums[block_x()] = sum;
   }
@@ -81,6 +82,7 @@ struct Calculate {
     fence_device();
     if (thread_index() != 0) return;
     numbers->sum = dot4(numbers->a, numbers->b, numbers->sum);
+    numbers->picked = pick_bytes(numbers->a, numbers->b, numbers->picked);
     numbers->half = float_to_half(float_from_bits(bits_of(numbers->value) ^ 0x80000000U));
     numbers->value = half_to_float(numbers->half);
   }

@@ -35,10 +35,12 @@ void view_warps(driver::Stream* stream, WarpView* views);
 struct Arithmetic {
   int a, b, sum;
   float value;
+  std::uint32_t picked;
   std::uint16_t half;
   unsigned long long total;
 };
-// Sets sum to dot4(a, b, sum), half and value to minus value rounded to a half, and adds 2^32 for each thread to total.
+// Sets sum to dot4(a, b, sum), picked to pick_bytes(a, b, picked), half and value to minus value rounded to a half, and
+// adds 2^32 for each thread to total.
 void calculate(driver::Stream* stream, Arithmetic* numbers);
 
 enum class Divergence { kLaneReturns, kLaneAtBarrier, kTwoWarpCalls, kTwoBarriers, kThreadsReturnBeforeBarrier };

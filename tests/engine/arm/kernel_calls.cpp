@@ -70,7 +70,7 @@ void call_attention(const Kernels& path, const char* kernel, std::size_t queries
                            .count = queries,
                            .queries = {query, query, query},
                            .results = {result, result, result},
-                           .lengths = {kLength, kLength, kLength}};
+                           .ends = {kLength, kLength, kLength}};
   trace(path, kernel, "F16", queries * kLength * 2 * kHead, [&] { path.attend(tile); });
 }
 

@@ -10,4 +10,6 @@ const Kernels& choose_kernels() {
   return kEmulated;
 }
 
+bool choose_lone_streams() { return true; }
+
 }  // namespace powerinfer::cpu

@@ -29,6 +29,11 @@ Metadata metadata_for(const ModelSpec& spec) {
   if (spec.activation == "fatrelu") metadata.set_real("powerinfer.activation_threshold", 0.4);
   if (spec.score_threshold != 0) metadata.set_real("powerinfer.sparse_threshold", spec.score_threshold);
   if (spec.rotated != 0) metadata.set_integer(prefix + "rope.dimension_count", spec.rotated);
+  if (spec.experts != 0) {
+    metadata.set_integer(prefix + "expert_count", spec.experts);
+    metadata.set_integer(prefix + "expert_used_count", spec.chosen_experts);
+    metadata.set_integer(prefix + "expert_feed_forward_length", spec.neurons);
+  }
   if (!spec.scaling.empty()) {
     metadata.set_real(prefix + "rope.freq_base", 500);
     metadata.set_string(prefix + "rope.scaling.type", spec.scaling);
@@ -91,8 +96,29 @@ class TensorMaker {
     linear(layer + "attn_output", queries, spec_.width);
   }
 
+  void stack(const std::string& name, std::uint32_t columns, std::uint32_t rows) {
+    matrix(name, columns, rows * spec_.experts);
+    tensors_.back().shape = {columns, rows, spec_.experts};
+    if (!spec_.biases) return;
+    vector(name + ".bias", rows * spec_.experts, 0.3, 0);
+    tensors_.back().shape = {rows, spec_.experts};
+  }
+
+  void experts(const std::string& layer) {
+    matrix(layer + "ffn_gate_inp", spec_.width, spec_.experts, 2);
+    stack(layer + "ffn_gate_exps", spec_.width, spec_.neurons);
+    stack(layer + "ffn_up_exps", spec_.width, spec_.neurons);
+    stack(layer + "ffn_down_exps", spec_.neurons, spec_.width);
+    if (spec_.architecture != "qwen2moe") return;
+    matrix(layer + "ffn_gate_inp_shexp", spec_.width, 1);
+    matrix(layer + "ffn_gate_shexp", spec_.width, spec_.neurons);
+    matrix(layer + "ffn_up_shexp", spec_.width, spec_.neurons);
+    matrix(layer + "ffn_down_shexp", spec_.neurons, spec_.width);
+  }
+
   void feed_forward(const std::string& layer, std::uint32_t index) {
     if (spec_.architecture != "falcon") norm(layer + "ffn_norm");
+    if (spec_.experts != 0) return experts(layer);
     if (is_gated(spec_)) linear(layer + "ffn_gate", spec_.width, spec_.neurons);
     linear(layer + "ffn_up", spec_.width, spec_.neurons);
     if (!spec_.sparse) return linear(layer + "ffn_down", spec_.neurons, spec_.width);

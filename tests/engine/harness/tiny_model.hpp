@@ -27,6 +27,8 @@ struct ModelSpec {
   std::string scaling;        // by a factor of 4
   bool rope_freqs = false;
   double score_threshold = 0;
+  std::uint32_t experts = 0;
+  std::uint32_t chosen_experts = 2;
 };
 
 // Random weights, with logits that have a deviation of about 2. The norms' epsilon is large enough to matter.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <map>
 
 #include "daemon/prepare/half.hpp"
 #include "daemon/prepare/quantize.hpp"
@@ -12,9 +13,12 @@ namespace {
 
 // In units of a block's factor.
 double code_span(TensorType type) {
-  if (type == TensorType::kQ8_0) return 256;
-  if (type == TensorType::kQ4_0) return 16;
-  return type == TensorType::kQ4_K ? 16 * 64 : 64 * 128;
+  using enum TensorType;
+  static const std::map<TensorType, double> kSpans{
+      {kQ8_0, 256},    {kQ4_0, 16},         {kQ4_1, 16},      {kQ5_0, 32},      {kQ5_1, 32},
+      {kQ2_K, 4 * 16}, {kQ3_K, 8 * 32},     {kQ4_K, 16 * 64}, {kQ5_K, 32 * 64}, {kQ6_K, 64 * 128},
+      {kIQ4_NL, 256},  {kIQ4_XS, 256 * 32}, {kMXFP4, 24}};
+  return kSpans.at(type);
 }
 
 StoredMatrix decoded(StoredMatrix matrix) {
@@ -29,8 +33,13 @@ StoredMatrix with_random_factors(StoredMatrix matrix, Random& random) {
   std::uniform_real_distribution<double> share(-1, 1);
   for (std::size_t at = 0; at < matrix.bytes.size(); at += layout_of(matrix.type).block_bytes) {
     for (const std::size_t offset : offsets) {
-      const auto factor = narrow_to_f16(static_cast<float>(share(random) * matrix.reach / code_span(matrix.type)));
-      std::memcpy(&matrix.bytes[at + offset], &factor, sizeof factor);
+      const double factor = share(random) * matrix.reach / code_span(matrix.type);
+      if (matrix.type == TensorType::kMXFP4) {
+        matrix.bytes[at] = static_cast<std::byte>(128 + std::ilogb(factor));
+      } else {
+        const std::uint16_t half = narrow_to_f16(static_cast<float>(factor));
+        std::memcpy(&matrix.bytes[at + offset], &half, sizeof half);
+      }
     }
   }
   return decoded(std::move(matrix));
@@ -83,8 +92,11 @@ StoredMatrix StoredMatrix::filled(TensorType type, std::size_t rows, std::size_t
 }
 
 std::vector<std::size_t> factor_offsets(TensorType type) {
-  if (type == TensorType::kQ4_K) return {0, 2};
-  return {type == TensorType::kQ6_K ? std::size_t{208} : 0};
+  using enum TensorType;
+  if (type == kQ4_1 || type == kQ5_1 || type == kQ4_K || type == kQ5_K) return {0, 2};
+  if (type == kQ2_K) return {80, 82};
+  if (type == kQ3_K || type == kQ6_K) return {layout_of(type).block_bytes - 2};
+  return {0};
 }
 
 double largest_difference(std::span<const float> a, std::span<const float> b) {

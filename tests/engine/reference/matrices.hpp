@@ -30,7 +30,7 @@ struct StoredMatrix {
   // Keeps the size of a vector, roughly. Quantised types get random bytes, so they use codes that no encoder would.
   static StoredMatrix random(Random& random, TensorType type, std::size_t rows, std::size_t columns);
   static StoredMatrix random_signs(Random& random, std::size_t rows, std::size_t columns);
-  // Of a quantised type. Every byte but those of the blocks' F16 factors is `byte`.
+  // Of a quantised type. Every byte but those of the blocks' factors is `byte`.
   static StoredMatrix filled(TensorType type, std::size_t rows, std::size_t columns, std::uint8_t byte);
 
   bool is_quantized() const { return type == kSigns || layout_of(type).block_values > 1; }
@@ -38,7 +38,7 @@ struct StoredMatrix {
   std::span<const float> row(std::size_t index) const { return std::span(values).subspan(index * columns, columns); }
 };
 
-// Where a quantised block keeps its F16 factors.
+// Where a quantised block keeps its F16 factors, or MXFP4 its one byte of exponent, which is not a number at 255.
 std::vector<std::size_t> factor_offsets(TensorType type);
 
 // Infinite if either has a NaN, or if their sizes differ.

@@ -8,7 +8,7 @@ namespace shim {
 namespace {
 
 struct Device : Object {
-  api::Unsigned max_buffer_bytes = order("max-buffer-bytes").value_or(1 << 30);
+  api::Unsigned max_buffer_bytes = order("max-buffer-bytes").value_or(std::uint64_t{8} << 30);
 };
 
 struct Library : Object {};
@@ -66,13 +66,10 @@ void define_compiler(Methods& all) {
   define<Device>(all, api::new_library, [](Device&, Id source, Id options, Id* error) {
     return compile(source, as<CompileOptions>(options), error);
   });
-  define<Library>(all, api::function_names, [](Library&) {
-    auto* names = new Array;
-    for (const auto& [name, kernel] : kernels()) names->items.emplace_back(new String(name));
-    return autoreleased(names);
+  define<Library>(all, api::new_function, [](Library&, Id name) {
+    const auto found = kernels().find(as<String>(name).text);
+    return found != kernels().end() ? new Function(found->second) : nullptr;
   });
-  define<Library>(all, api::new_function,
-                  [](Library&, Id name) { return new Function(kernels().at(as<String>(name).text)); });
   define<Device>(all, api::new_pipeline,
                  [](Device&, Id function, Id* /*error*/) { return new Pipeline(as<Function>(function).kernel); });
   define<Pipeline>(all, api::execution_width, [](Pipeline&) { return order("lanes").value_or(32); });

@@ -35,6 +35,8 @@ using metal::rint;
 #define device
 #define thread
 #define threadgroup
+// To inline everything into the kernels of every weight type would take the compiler far longer.
+#define PI_INLINE inline
 #define PI_KERNEL(name, Task, Memory, body) \
   [[maybe_unused]] const bool has_##name = add_kernel(#name, {run_thread<Task, Memory, Place, body>, sizeof(Task)});
 

@@ -41,6 +41,8 @@ inline float dot(float4 a, float4 b) { return a.x * b.x + a.y * b.y + a.z * b.z 
 namespace precise {
 inline float exp(float x) { return std::exp(x); }
 inline float sqrt(float x) { return std::sqrt(x); }
+// As at its worst on a GPU, where it is made of exponentials that overflow.
+inline float tanh(float x) { return std::fabs(x) > 44 ? NAN : std::tanh(x); }
 }  // namespace precise
 
 template <class To, class From>
@@ -96,6 +98,10 @@ template <class T>
   for (uint lane = 1; lane < kSimdWidth; ++lane)
     most = most < as_type<T>(offers[lane]) ? as_type<T>(offers[lane]) : most;
   return most;
+}
+
+[[gnu::always_inline]] inline uint simd_min(uint value, fibers::Site site = fibers::here()) {
+  return ~simd_max(~value, site);
 }
 
 [[gnu::always_inline]] inline uint simd_prefix_exclusive_sum(uint value, fibers::Site site = fibers::here()) {

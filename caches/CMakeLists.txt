@@ -1,0 +1,1 @@
+powerinfer_library(caches PUBLIC protocol)
