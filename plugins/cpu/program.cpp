@@ -5,29 +5,11 @@
 #include <functional>
 
 #include "plugins/common/failure.hpp"
+#include "plugins/common/ops.hpp"
 #include "plugins/cpu/stopwatch.hpp"
 
 namespace powerinfer::cpu {
 namespace {
-
-bool is_known(const pi_op& op) {
-  if (op.kind == PI_PROJECT) return op.project.activation <= PI_CLAMPED_PLUS_ONE;
-  if (op.kind == PI_EXPERTS && op.feed_forward.routing.shares > PI_SIGMOID_OF_CHOSEN) return false;
-  if (op.kind == PI_FEED_FORWARD || op.kind == PI_EXPERTS) {
-    return std::max(op.feed_forward.gate_activation, op.feed_forward.up_activation) <= PI_CLAMPED_PLUS_ONE;
-  }
-  return op.kind >= PI_EMBED_TOKEN && op.kind <= PI_EXPERTS;
-}
-
-std::vector<pi_op> checked_ops(const pi_program_spec& spec) {
-  std::vector<pi_op> ops(spec.ops, spec.ops + spec.op_count);
-  if (!std::ranges::all_of(ops, is_known)) {
-    throw Failure(PI_UNSUPPORTED,
-                  "the model needs an operation that the cpu plugin lacks; install the plugin from the same release "
-                  "as the daemon");
-  }
-  return ops;
-}
 
 std::size_t most_neurons(const Weights& weights, std::span<const pi_op> ops) {
   std::size_t most = 0;
@@ -70,7 +52,7 @@ void normalize_parts(const Step& step, const pi_op& op, Activations input, Activ
 Program::Program(const Weights& weights, const Cache* cache, const pi_program_spec& spec)
     : weights_(weights),
       cache_(cache),
-      ops_(checked_ops(spec)),
+      ops_(known_ops(spec, "cpu")),
       result_(spec.result),
       packed_(widest_input(weights, spec), spec.max_tokens),
       feed_forward_(weights, ops_, most_neurons(weights, ops_), spec.max_tokens),
@@ -94,7 +76,7 @@ void Program::run(const pi_batch& batch, pi_work& work) {
   if (paging_ != nullptr) paging_->start_step(batch);
   for (std::span<const pi_op> ops = ops_; !ops.empty();) {
     const pi_op& op = ops.front();
-    const std::size_t tokens = op.outputs_only != 0 ? batch.output_count : batch.token_count;
+    const std::size_t tokens = rows_of(op, batch);
     pi_op_cost* const cost = batch.op_costs != nullptr ? batch.op_costs + (&op - ops_.data()) : nullptr;
     const Step step{device.kernels, device.pool, weights_, batch, work, tokens, cost};
     const OpStopwatch stopwatch(cost, work);

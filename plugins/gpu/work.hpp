@@ -4,10 +4,6 @@
 
 namespace powerinfer::gpu {
 
-inline std::uint32_t rows_of(const pi_op& op, const pi_batch& batch) {
-  return op.outputs_only != 0 ? batch.output_count : batch.token_count;
-}
-
 inline bool ends_its_sequence(const pi_batch& batch, std::uint32_t token) {
   return token + 1 == batch.token_count || batch.tokens[token + 1].sequence != batch.tokens[token].sequence;
 }

@@ -7,22 +7,6 @@
 namespace powerinfer::gpu {
 namespace {
 
-bool is_known(const pi_routing& routing) {
-  return routing.experts <= PI_MAX_EXPERTS && routing.chosen != 0 &&
-         routing.chosen <= std::min<std::uint32_t>(routing.experts, PI_MAX_CHOSEN) &&
-         routing.shares <= PI_SIGMOID_OF_CHOSEN;
-}
-
-bool is_known(const pi_op& op) {
-  if (op.kind == PI_PROJECT) return op.project.activation <= PI_CLAMPED_PLUS_ONE;
-  if (is_network(op)) {
-    const pi_feed_forward& network = op.feed_forward;
-    return std::max(network.gate_activation, network.up_activation) <= PI_CLAMPED_PLUS_ONE &&
-           (op.kind != PI_EXPERTS || is_known(network.routing));
-  }
-  return op.kind >= PI_EMBED_TOKEN && op.kind <= PI_SCALE;
-}
-
 // The most that any operation needs, for one token.
 struct Needs {
   std::uint64_t widest = 0;
@@ -70,7 +54,7 @@ Workspace::Workspace(const Weights& own_weights, const Cache* own_cache, const p
                      const Stream& stream)
     : weights(own_weights),
       cache(own_cache),
-      ops(spec.ops, spec.ops + spec.op_count),
+      ops(known_ops(spec, driver::kName)),
       attends(std::ranges::any_of(ops, [](const pi_op& op) { return op.kind == PI_ATTEND; })),
       max_tokens(spec.max_tokens),
       result(spec.result),
@@ -85,10 +69,6 @@ Workspace::Workspace(const Weights& own_weights, const Cache* own_cache, const p
 
 void Workspace::check_ops() const {
   for (const pi_op& op : ops) {
-    if (!is_known(op)) {
-      throw Failure(PI_UNSUPPORTED, "the model needs an operation that the " + std::string(driver::kName) +
-                                        " plugin lacks; install the plugin from the same release as the daemon");
-    }
     if (op.kind == PI_ATTEND && cache == nullptr) {
       throw Failure(PI_FAILED, "a program attends without a cache; please report this fault in the daemon");
     }

@@ -3,6 +3,7 @@
 #include <span>
 #include <vector>
 
+#include "plugins/common/ops.hpp"
 #include "plugins/gpu/cache.hpp"
 #include "plugins/gpu/weights.hpp"
 

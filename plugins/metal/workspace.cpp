@@ -17,21 +17,6 @@ static_assert(int{kSoftmaxOfChosen} == PI_SOFTMAX_OF_CHOSEN && int{kSoftmaxOfAll
 // A lane keeps each of a token's choices.
 static_assert(PI_MAX_CHOSEN <= kLanes);
 
-bool is_known(const pi_routing& routing) {
-  return routing.shares <= PI_SIGMOID_OF_CHOSEN && routing.experts <= PI_MAX_EXPERTS && routing.chosen != 0 &&
-         routing.chosen <= std::min<uint32_t>(routing.experts, PI_MAX_CHOSEN);
-}
-
-bool is_known(const pi_op& op) {
-  if (op.kind == PI_PROJECT) return op.project.activation <= PI_CLAMPED_PLUS_ONE;
-  if (op.kind == PI_FEED_FORWARD || op.kind == PI_EXPERTS) {
-    const pi_feed_forward& network = op.feed_forward;
-    return std::max(network.gate_activation, network.up_activation) <= PI_CLAMPED_PLUS_ONE &&
-           (op.kind != PI_EXPERTS || is_known(network.routing));
-  }
-  return op.kind >= PI_EMBED_TOKEN && op.kind <= PI_SCALE;
-}
-
 void clear(const Buffer& buffer) { std::fill_n(buffer.on_host<std::byte>(), buffer.bytes(), std::byte{0}); }
 
 }  // namespace
@@ -39,7 +24,7 @@ void clear(const Buffer& buffer) { std::fill_n(buffer.on_host<std::byte>(), buff
 Workspace::Workspace(const Weights& own_weights, const Cache* own_cache, const pi_program_spec& spec)
     : weights(own_weights),
       cache(own_cache),
-      ops(spec.ops, spec.ops + spec.op_count),
+      ops(known_ops(spec, "metal")),
       widths(spec.buffer_widths, spec.buffer_widths + spec.buffer_count),
       max_tokens(spec.max_tokens),
       result(spec.result) {
@@ -51,11 +36,6 @@ Workspace::Workspace(const Weights& own_weights, const Cache* own_cache, const p
 
 void Workspace::check_ops() const {
   for (const pi_op& op : ops) {
-    if (!is_known(op)) {
-      throw Failure(PI_UNSUPPORTED,
-                    "the model needs an operation that the metal plugin lacks; install the plugin from the same "
-                    "release as the daemon");
-    }
     if (op.kind == PI_ATTEND && cache == nullptr) {
       throw Failure(PI_FAILED, "a program attends without a cache; please report this fault in the daemon");
     }

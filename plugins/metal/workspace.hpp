@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "plugins/common/ops.hpp"
 #include "plugins/metal/cache.hpp"
 #include "plugins/metal/weights.hpp"
 
@@ -21,10 +22,6 @@ inline uint32_t window_of(const pi_attend& attend) { return attend.window != 0 ?
 
 // See GroupChoices.
 inline uint32_t expert_tiles_for(uint32_t choices, uint32_t experts) { return choices / kTileTokens + experts + 1; }
-
-inline uint32_t rows_of(const pi_op& op, const pi_batch& batch) {
-  return op.outputs_only != 0 ? batch.output_count : batch.token_count;
-}
 
 // A command list, and the buffers that it works in.
 struct Workspace {
