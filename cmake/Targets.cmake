@@ -9,6 +9,18 @@ function(powerinfer_library name)
   target_link_libraries(${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
 endfunction()
 
+# Gives `target` a header made from `template`, in which @STEM@ stands for the text of each file that matches `pattern`.
+function(powerinfer_embed target template header pattern)
+  file(GLOB files CONFIGURE_DEPENDS ${pattern})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})
+  foreach(file IN LISTS files)
+    cmake_path(GET file STEM stem)
+    file(READ ${file} ${stem})
+  endforeach()
+  configure_file(${template} generated/${header} @ONLY)
+  target_include_directories(${target} SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
+endfunction()
+
 # Finishes one of the product's programs, which ALSO goes by other names.
 function(powerinfer_program target)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "ALSO")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from model_shapes import Shape
@@ -123,25 +124,29 @@ def pack(value: object, in_array: bool = False) -> tuple[int, bytes]:
     return 9, struct.pack("<IQ", items[0][0], len(items)) + b"".join(data for _, data in items)
 
 
+def read_value(file: BinaryIO, kind: int) -> bytes:
+    if kind == 8:
+        length = file.read(8)
+        return length + file.read(*struct.unpack("<Q", length))
+    if kind != 9:
+        return file.read((1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8)[kind])
+    head = file.read(12)
+    item, count = struct.unpack("<IQ", head)
+    return head + b"".join(read_value(file, item) for _ in range(count))
+
+
+def read_keys(file: BinaryIO) -> dict[str, tuple[int, bytes]]:
+    """Those at the start of a GGUF file, as pack() would give them."""
+    keys = {}
+    for _ in range(struct.unpack("<16xQ", file.read(24))[0]):
+        name, (kind,) = read_value(file, 8)[8:].decode(), struct.unpack("<I", file.read(4))
+        keys[name] = kind, read_value(file, kind)
+    return keys
+
+
 def tokenizer_keys(path: Path) -> dict[str, tuple[int, bytes]]:
-    """Those of a GGUF file, as pack() would give them."""
     with path.open("rb") as file:
-
-        def value_bytes(kind: int) -> bytes:
-            if kind == 8:
-                length = file.read(8)
-                return length + file.read(*struct.unpack("<Q", length))
-            if kind != 9:
-                return file.read((1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8)[kind])
-            head = file.read(12)
-            item, count = struct.unpack("<IQ", head)
-            return head + b"".join(value_bytes(item) for _ in range(count))
-
-        keys = {}
-        for _ in range(struct.unpack("<16xQ", file.read(24))[0]):
-            name, (kind,) = value_bytes(8)[8:].decode(), struct.unpack("<I", file.read(4))
-            keys[name] = kind, value_bytes(kind)
-    return {name: value for name, value in keys.items() if name.startswith("tokenizer.")}
+        return {name: value for name, value in read_keys(file).items() if name.startswith("tokenizer.")}
 
 
 def write_gguf(

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "daemon/model/architectures/architectures.hpp"
+#include "daemon/model/ollama/layout.hpp"
 #include "protocol/error.hpp"
 
 namespace powerinfer {
@@ -60,7 +61,7 @@ const Architecture& find_architecture(const std::string& name) {
 }  // namespace
 
 bool is_known_architecture(std::string_view name) {
-  return std::ranges::count(kArchitectures, name, &Architecture::name) != 0;
+  return std::ranges::count(kArchitectures, ollama::usual_architecture(name), &Architecture::name) != 0;
 }
 
 std::string known_architectures() {

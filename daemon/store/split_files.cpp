@@ -4,6 +4,7 @@
 #include <set>
 #include <utility>
 
+#include "daemon/model/ollama/layout.hpp"
 #include "protocol/error.hpp"
 
 namespace powerinfer {
@@ -61,7 +62,9 @@ Gguf open_parts(const InputPath& path, std::deque<MappedFile>& parts) {
       } else {
         whole.tensors.insert(whole.tensors.end(), part.tensors.begin(), part.tensors.end());
       }
-      if (index + 1 == parts.size()) require_all_tensors(whole);
+      if (index + 1 < parts.size()) continue;
+      require_all_tensors(whole);
+      ollama::to_usual_layout(whole);
     } catch (const Error& error) {
       parts[index].require_unchanged();  // which would explain whatever else went wrong
       fail(error.kind(), "{}: {}", parts[index].path().string(), error.what());

@@ -12,6 +12,7 @@ constexpr const char* kScoresKey = "tokenizer.ggml.scores";
 constexpr const char* kMergesKey = "tokenizer.ggml.merges";
 constexpr const char* kBosKey = "tokenizer.ggml.bos_token_id";
 constexpr const char* kEosKey = "tokenizer.ggml.eos_token_id";
+constexpr const char* kEosListKey = "tokenizer.ggml.eos_token_ids";  // Ollama's
 constexpr const char* kEotKey = "tokenizer.ggml.eot_token_id";
 constexpr const char* kEomKey = "tokenizer.ggml.eom_token_id";
 constexpr const char* kUnknownKey = "tokenizer.ggml.unknown_token_id";

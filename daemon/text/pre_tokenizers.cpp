@@ -70,6 +70,12 @@ std::vector<PreTokenizer> make_pre_tokenizers() {
   };
 }
 
+bool has_llama3_vocabulary(const Metadata& metadata) {
+  constexpr std::size_t kEndOfTurn = 128009;
+  const Metadata::Strings* tokens = metadata.strings(kTokensKey);
+  return tokens != nullptr && tokens->size() > kEndOfTurn && (*tokens)[kEndOfTurn] == "<|eot_id|>";
+}
+
 }  // namespace
 
 std::span<const PreTokenizer> pre_tokenizers() {
@@ -92,7 +98,9 @@ const PreTokenizer& pre_tokenizer_of(const Metadata& metadata) {
   const std::string architecture = metadata.string("general.architecture").value_or("");
   if (architecture == "gpt2" || architecture == "opt") return pre_tokenizer_named("gpt-2");
   if (architecture == "falcon") return pre_tokenizer_named(architecture);
-  if (architecture == "qwen2" || architecture == "qwen2moe") return pre_tokenizer_named("qwen2");
+  if (architecture.starts_with("qwen")) return pre_tokenizer_named("qwen2");
+  if (architecture == "gpt-oss") return pre_tokenizer_named("gpt-4o");
+  if (has_llama3_vocabulary(metadata)) return pre_tokenizer_named("llama-bpe");
   fail(ErrorKind::kUnsupportedModel,
        "it names no pre-tokenizer in {}, and the architecture \"{:.80}\" does not imply one; convert the model again "
        "with `pi prepare`, or download a newer file",

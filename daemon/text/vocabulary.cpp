@@ -127,6 +127,7 @@ std::optional<Token> default_token(const Vocabulary& vocabulary, Token in_senten
 std::vector<Token> read_end_tokens(const Metadata& metadata, const Vocabulary& vocabulary,
                                    const KnownEnds& known_ends) {
   std::vector<Token> ends = listed_tokens(metadata, kEndTokensKey, vocabulary.size());
+  for (const Token token : listed_tokens(metadata, kEosListKey, vocabulary.size())) ends.push_back(token);
   if (vocabulary.eos) ends.push_back(*vocabulary.eos);
   for (const char* key : {kEotKey, kEomKey}) {
     if (const std::optional<Token> token = named_token(metadata, key, vocabulary.size())) ends.push_back(*token);

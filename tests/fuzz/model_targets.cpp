@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "daemon/model/graph.hpp"
+#include "daemon/model/ollama/layout.hpp"
 #include "daemon/model/torch_file.hpp"
 #include "tests/engine/harness/tiny_model.hpp"
 #include "tests/fuzz/target.hpp"
@@ -74,6 +75,7 @@ bool run_gguf(std::string_view bytes) {
   const bool parsed = accepts([&] {
     gguf = parse_gguf(file);
     override_keys(input.head, gguf.metadata);
+    ollama::to_usual_layout(gguf);
   });
   const bool records = parsed && accepts([&] { check_graph(record_graph(gguf), file); });
   const bool tokenizes = parsed && accepts([&] { try_tokenizer(gguf.metadata); });

@@ -84,13 +84,22 @@ TEST(PreTokenizers, AnUnknownOneIsRefused) {
 
 TEST(PreTokenizers, AnOldFileTakesItFromTheArchitectureOrIsRefused) {
   Metadata metadata;
-  for (const auto& [architecture, name] :
-       {std::pair{"falcon", "falcon"}, {"gpt2", "gpt-2"}, {"opt", "gpt-2"}, {"qwen2", "qwen2"}}) {
+  for (const auto& [architecture, name] : {std::pair{"falcon", "falcon"},
+                                           {"gpt2", "gpt-2"},
+                                           {"opt", "gpt-2"},
+                                           {"qwen2", "qwen2"},
+                                           {"qwen3moe", "qwen2"},
+                                           {"gpt-oss", "gpt-4o"}}) {
     metadata.set_string("general.architecture", architecture);
     EXPECT_EQ(pre_tokenizer_of(metadata).names.front(), name);
   }
   metadata.set_string("general.architecture", "llama");
+  Metadata::Strings tokens(128256);
+  metadata.set_strings(kTokensKey, tokens);
   EXPECT_TRUE(fails_with(ErrorKind::kUnsupportedModel, "names no pre-tokenizer", [&] { pre_tokenizer_of(metadata); }));
+  tokens[128009] = "<|eot_id|>";
+  metadata.set_strings(kTokensKey, tokens);
+  EXPECT_EQ(pre_tokenizer_of(metadata).names.front(), "llama-bpe");
 }
 
 TEST(Nfc, ComposesAndOrdersMarks) {

@@ -246,9 +246,10 @@ TEST(Tokenizer, EndsAtNamedListedAndWellKnownTokens) {
   metadata.set_integer(kEotKey, add_token(metadata, "<eot>", TokenType::kUserDefined));
   metadata.set_integer(kEomKey, add_token(metadata, "<eom>", TokenType::kControl));
   metadata.set_integers(kEndTokensKey, {'\n', *metadata.integer(kEosKey)});
+  metadata.set_integers(kEosListKey, {add_token(metadata, "<listed>", TokenType::kNormal)});
   const Tokenizer tokenizer(metadata);
   EXPECT_EQ(spelt(tokenizer, std::vector(tokenizer.end_tokens().begin(), tokenizer.end_tokens().end())),
-            "Ċ <|im_end|> <eos> <eot> <eom>");
+            "Ċ <|im_end|> <eos> <eot> <eom> <listed>");
   EXPECT_EQ(tokenizer.piece(*tokenizer.eos()), "");
   EXPECT_EQ(spelt(tokenizer, "\n<eot>"), "Ċ < e o t >");
 }

@@ -50,7 +50,7 @@ void record_gemma2(Recorder& rec) {
 
 void record_gemma3(Recorder& rec) {
   const ArchitectureKeys& keys = rec.keys();
-  // The usual default would be wrong, and Ollama's own files may leave it out.
+  // The usual default would be wrong.
   keys.real("rope.freq_base");
   record_gemma(rec, {.windows = {.period = 6},
                      .rotary_in_windows = {.base = keys.real("rope.freq_base_swa", 10000), .scaled = false},
