@@ -103,7 +103,7 @@ SparseModel run_job(PrepareJob& job, const SparsifyRequest& request, const Devic
   if (source.dimensions.experts != 0) {
     fail(ErrorKind::kInvalidParams,
          "{} is a mixture of experts, whose router already skips most weights at no loss; leave out --max-loss and "
-         "--predictors, and use --type to make it smaller",
+         "--predictor, and use --type to make it smaller",
          request.source.string());
   }
   const bool has_published = (job.model.sparse && !job.model.prepared) || request.predictors.index() != 0;

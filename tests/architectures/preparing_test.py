@@ -63,7 +63,7 @@ class MakingSparse(ConvertingTest):
                     self.assertAlmostEqual(math.log(served), math.log(reported[side]), delta=1e-3, msg=side)
 
     def test_a_mixture_is_refused_with_the_reason(self) -> None:
-        with self.assertRaisesRegex(Failure, "mixture of experts, whose router already skips"):
+        with self.assertRaisesRegex(Failure, "mixture of experts, whose router already skips.* --predictor, "):
             self.daemon.call("prepare", model=self.checkpoint(CASES["qwen3-moe"]), max_loss=5)
 
 
