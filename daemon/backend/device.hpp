@@ -30,6 +30,7 @@ class Device {
   // Such as "cpu" or "cuda:0".
   const std::string& name() const { return name_; }
   pi_device_info info() const;
+  bool is_integrated() const { return (info().flags & PI_DEVICE_INTEGRATED) != 0; }
   // Why it is of no further use, once a call has said so. Any thread may ask.
   std::optional<std::string> loss() const;
   bool lost() const { return lost_; }

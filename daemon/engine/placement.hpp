@@ -6,12 +6,12 @@
 #include <cstdint>
 #include <vector>
 
+#include "plugins/common/op_kinds.hpp"
+
 namespace powerinfer {
 
 enum Side : std::size_t { kHost, kDevice };
 constexpr std::array<Side, 2> kSides{kHost, kDevice};
-
-inline bool is_network(const pi_op& op) { return op.kind == PI_FEED_FORWARD || op.kind == PI_EXPERTS; }
 
 // Whether a token reads only some of this network's units, which are its experts or else its neurons. Any of those can
 // be on either side.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -20,6 +21,12 @@ struct PlacementOptions {
   std::size_t review_tokens = 1024;
   std::uint64_t most_device_bytes = UINT64_MAX;  // that it is ever offered
   bool quantized_cache = false;                  // keys and values in Q8_0
+
+  // To the model's own, which a context of 0 asks for.
+  void fit_to_context(std::size_t longest) {
+    context = context != 0 ? std::min(context, longest) : longest;
+    batch_size = std::min(batch_size, context);
+  }
 };
 
 }  // namespace powerinfer

@@ -12,8 +12,6 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-bool is_integrated(const Device& device) { return (device.info().flags & PI_DEVICE_INTEGRATED) != 0; }
-
 std::string why_no_room(const Device& device, const VramCache& cache, const GpuOptions& options, const Model& model) {
   std::string cause = "that is all the memory that is free, so close other programs that use the GPU";
   if (cache.budget() == options.budget) cause = "that is the budget, so raise vram_budget";
@@ -48,7 +46,7 @@ std::uint64_t GpuPool::measure_budget(const Device& device) const {
   const std::uint64_t usable = ours - std::min({ours, kMostMargin, before.memory_bytes / 16});
   const std::lock_guard lock(mutex_);
   // The host needs an integrated GPU's memory too, not least for the mapped file.
-  return std::min(usable, options_.budget.value_or(is_integrated(device) ? usable / 2 : usable));
+  return std::min(usable, options_.budget.value_or(device.is_integrated() ? usable / 2 : usable));
 }
 
 void GpuPool::measure_all(Lock& lock) {
@@ -78,7 +76,8 @@ GpuPool::Gpu& GpuPool::roomiest() {
     const std::uint64_t offer = gpu.cache.offer();
     const bool is_cramped =
         std::ranges::any_of(gpus_, [&](const Gpu& other) { return other.cache.offer() / 4 > offer; });
-    return std::tuple(!gpu.device.lost(), offer != 0, !is_integrated(gpu.device), !is_cramped, gpu.cache.room(), offer);
+    return std::tuple(!gpu.device.lost(), offer != 0, !gpu.device.is_integrated(), !is_cramped, gpu.cache.room(),
+                      offer);
   };
   return *std::ranges::max_element(gpus_, {}, rank);
 }

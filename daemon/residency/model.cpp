@@ -95,7 +95,7 @@ Model::Model(std::string name, std::shared_ptr<const ModelFile> source, Graph gr
 }
 
 bool Model::is_batch_invariant() {
-  return reproducible_ || (engine().device() == nullptr && (engine().host().info().flags & PI_DEVICE_INTEGRATED) == 0);
+  return reproducible_ || (engine().device() == nullptr && !engine().host().is_integrated());
 }
 
 void Model::enter(Grant grant) {

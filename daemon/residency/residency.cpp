@@ -17,13 +17,6 @@ const std::string& Residency::device_name(const PlacementStatus& placement) cons
   return (placement.device != nullptr ? *placement.device : backends_.host()).name();
 }
 
-PlacementOptions Residency::placement_options(const ModelName& model, const Dimensions& dimensions) const {
-  PlacementOptions options = options_(model);
-  options.context = std::min<std::size_t>(dimensions.context, options.context != 0 ? options.context : SIZE_MAX);
-  options.batch_size = std::min(options.batch_size, options.context);
-  return options;
-}
-
 ModelStatus Residency::describe(const Entry& entry) const {
   ModelStatus status{static_cast<const ModelName&>(entry)};
   status.state = entry.retired ? "unloading" : "loading";
@@ -107,8 +100,9 @@ void Residency::acquire(const ModelName& model, Waiter<Lease> waiter) {
 std::shared_ptr<Model> Residency::read(const Entry& entry) {
   const bool has_gpu = !backends_.gpus().empty();
   const std::shared_ptr<const ModelFile> source = open(entry);
-  Graph graph = source->record(options_(entry));
-  const PlacementOptions options = placement_options(entry, graph.dimensions);
+  PlacementOptions options = options_(entry);
+  Graph graph = source->record(options);
+  options.fit_to_context(graph.dimensions.context);
   const Profile profile = has_gpu && source->gguf.sparse ? find_profile(entry.path, graph) : Profile{};
   make_room(source->bytes());
   auto model = std::make_shared<Model>(entry.name, source, std::move(graph), backends_.host(), options, profile, [&] {

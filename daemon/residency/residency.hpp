@@ -92,8 +92,6 @@ class Residency {
 
   GpuPool& gpus() { return gpus_; }
   const GpuPool& gpus() const { return gpus_; }
-  // Those that it would be loaded with now.
-  PlacementOptions placement_options(const ModelName& model, const Dimensions& dimensions) const;
   const std::string& device_name(const PlacementStatus& placement) const;
   std::vector<ModelStatus> status() const;
 

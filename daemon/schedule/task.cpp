@@ -27,7 +27,7 @@ void Task::fail_with(const Error& error) {
 
 void Task::check_device() const {
   // A GPU that shares the host's memory takes the CPU's place.
-  if (!terms_.requires_gpu || (turn_->engine().host().info().flags & PI_DEVICE_INTEGRATED) != 0) return;
+  if (!terms_.requires_gpu || turn_->engine().host().is_integrated()) return;
   const Whereabouts where = residency_.gpus().whereabouts(*turn_);
   if (where.device != nullptr && !where.device->lost()) return;
   const std::string cause = where.device != nullptr  ? *where.device->loss()

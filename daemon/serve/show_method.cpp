@@ -81,8 +81,10 @@ void show(const Request& request) {
   if (reserve_tokens && !budget) fail(ErrorKind::kInvalidParams, "reserve_tokens goes with vram_budget; give both");
   const ModelName name = request.model();
   const auto model = request.services.residency.open(name);
-  const Graph graph = model->record(placement_of(request.services.store, *request.services.settings(), name));
+  PlacementOptions options = placement_of(request.services.store, *request.services.settings(), name);
+  const Graph graph = model->record(options);
   const Dimensions& dimensions = graph.dimensions;
+  options.fit_to_context(dimensions.context);
   std::uint64_t parameters = 0;
   std::map<std::string, std::uint64_t> bytes_by_type;
   for (const Tensor& tensor : model->gguf.tensors) {
@@ -92,7 +94,6 @@ void show(const Request& request) {
   const auto bos = model->tokenizer.adds_bos() ? model->tokenizer.bos() : std::nullopt;
   const auto chat_template = model->gguf.metadata.string("tokenizer.chat_template");
   const auto eos = model->tokenizer.eos();
-  PlacementOptions options = request.services.residency.placement_options(name, dimensions);
   const ModelSettings settings = settings_of(request.services.store, *request.services.settings(), name);
   Json::Object result{{"name", name.name},
                       {"path", name.path.string()},

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "plugins/common/failure.hpp"
+#include "plugins/common/op_kinds.hpp"
 
 namespace powerinfer {
 
@@ -18,7 +19,7 @@ inline bool is_known(const pi_routing& routing) {
 
 inline bool is_known(const pi_op& op) {
   if (op.kind == PI_PROJECT) return op.project.activation <= PI_CLAMPED_PLUS_ONE;
-  if (op.kind == PI_FEED_FORWARD || op.kind == PI_EXPERTS) {
+  if (is_network(op)) {
     const pi_feed_forward& network = op.feed_forward;
     return std::max(network.gate_activation, network.up_activation) <= PI_CLAMPED_PLUS_ONE &&
            (op.kind != PI_EXPERTS || is_known(network.routing));
@@ -36,6 +37,24 @@ inline std::vector<pi_op> known_ops(const pi_program_spec& spec, const std::stri
 
 inline std::uint32_t rows_of(const pi_op& op, const pi_batch& batch) {
   return op.outputs_only != 0 ? batch.output_count : batch.token_count;
+}
+
+inline bool ends_its_sequence(const pi_batch& batch, std::uint32_t token) {
+  return token + 1 == batch.token_count || batch.tokens[token + 1].sequence != batch.tokens[token].sequence;
+}
+
+// A position that several of a sequence's tokens see counts once.
+inline std::uint64_t positions_seen(const pi_batch& batch, const pi_attend& attend) {
+  std::uint64_t positions = 0;
+  for (std::uint32_t i = 0; i < batch.token_count; ++i) {
+    const std::uint64_t length = batch.tokens[i].position + std::uint64_t{1};
+    if (i != 0 && !ends_its_sequence(batch, i - 1)) {
+      ++positions;
+    } else {
+      positions += attend.window != 0 && attend.window < length ? attend.window : length;
+    }
+  }
+  return positions;
 }
 
 }  // namespace powerinfer

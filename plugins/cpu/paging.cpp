@@ -3,6 +3,8 @@
 #include <array>
 #include <set>
 
+#include "plugins/common/op_kinds.hpp"
+
 namespace powerinfer::cpu {
 namespace {
 
@@ -21,8 +23,7 @@ std::uint64_t budget() { return spare_memory() / 16 * 15; }
 std::array<pi_id, 3> paged_matrices(const Weights& weights, const pi_op& op) {
   std::array<pi_id, 3> ids{};
   if (op.kind == PI_PROJECT) ids = {op.project.linear.weight};
-  if (op.kind == PI_FEED_FORWARD || op.kind == PI_EXPERTS)
-    ids = {op.feed_forward.gate.weight, op.feed_forward.up.weight, op.feed_forward.down.weight};
+  if (is_network(op)) ids = {op.feed_forward.gate.weight, op.feed_forward.up.weight, op.feed_forward.down.weight};
   for (pi_id& id : ids) {
     if ((weights.matrix(id).flags & PI_TENSOR_MAPPED) == 0 || weights.matrix(id).copy != nullptr) id = 0;
   }

@@ -85,7 +85,7 @@ void Program::run(const pi_batch& batch, pi_work& work) {
       paging_->before(step, op, buffers_[op.inputs[1]]);
       if (op.kind == PI_ATTEND) select_experts_early(step, op);
     }
-    if (op.kind == PI_SEND || op.kind == PI_RECEIVE) {
+    if (is_message(op)) {
       exchange(*batch.peer, op);
     } else if (step.tokens != 0 && op.kind == PI_PROJECT) {
       done = run_projections(step, ops);

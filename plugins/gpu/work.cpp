@@ -1,23 +1,6 @@
 #include "plugins/gpu/work.hpp"
 
 namespace powerinfer::gpu {
-namespace {
-
-// Those that some token sees.
-std::uint64_t positions_seen(const pi_batch& batch, std::uint32_t window) {
-  std::uint64_t positions = 0;
-  for (std::uint32_t i = 0; i < batch.token_count; ++i) {
-    const std::uint64_t length = batch.tokens[i].position + std::uint64_t{1};
-    if (i != 0 && !ends_its_sequence(batch, i - 1)) {
-      ++positions;
-    } else {
-      positions += window != 0 && window < length ? window : length;
-    }
-  }
-  return positions;
-}
-
-}  // namespace
 
 void count_fixed_work(const Workspace& space, const pi_batch& batch, pi_work& work) {
   work = {.struct_size = work.struct_size};
@@ -30,7 +13,7 @@ void count_fixed_work(const Workspace& space, const pi_batch& batch, pi_work& wo
     } else if (op.kind == PI_PROJECT) {
       work.bytes_read += bytes_of(op.project.linear);
     } else if (op.kind == PI_ATTEND) {
-      work.bytes_read += positions_seen(batch, op.attend.window) * space.cache->position_bytes();
+      work.bytes_read += positions_seen(batch, op.attend) * space.cache->position_bytes();
     } else if (op.kind == PI_FEED_FORWARD) {
       const pi_feed_forward& network = op.feed_forward;
       work.neurons_offered += rows * space.weights[network.up.weight].matrix.rows;

@@ -4,10 +4,6 @@
 
 namespace powerinfer::gpu {
 
-inline bool ends_its_sequence(const pi_batch& batch, std::uint32_t token) {
-  return token + 1 == batch.token_count || batch.tokens[token + 1].sequence != batch.tokens[token].sequence;
-}
-
 // Sets `work` to the part that follows from the batch's shape. The kernels tally the rest, which depends on what fires.
 // Both count the rows that some token needs, once each, though a prompt's tiles read every row of `gate` and `up`.
 void count_fixed_work(const Workspace& space, const pi_batch& batch, pi_work& work);

@@ -68,8 +68,6 @@ struct Workspace {
   void allocate_pinned_memory();
 };
 
-inline bool is_network(const pi_op& op) { return op.kind == PI_FEED_FORWARD || op.kind == PI_EXPERTS; }
 inline bool has_counters(const pi_op& op) { return op.kind == PI_EXPERTS || pi_skips(&op) != 0; }
-inline bool is_message(const pi_op& op) { return op.kind == PI_SEND || op.kind == PI_RECEIVE; }
 
 }  // namespace powerinfer::gpu

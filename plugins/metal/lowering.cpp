@@ -37,7 +37,7 @@ Linear Lowering::linear_of(pi_linear linear, uint32_t activation, float threshol
 
 bool Lowering::reads_rounded(const pi_op& op) const {
   const auto is_quantized = [&](pi_linear linear) { return weights_[linear.weight].is_quantized(); };
-  if (op.kind == PI_FEED_FORWARD || op.kind == PI_EXPERTS) {
+  if (is_network(op)) {
     return is_quantized(op.feed_forward.gate) || is_quantized(op.feed_forward.up);
   }
   return op.kind == PI_PROJECT && is_quantized(op.project.linear);

@@ -8,25 +8,11 @@
 #include "plugins/metal/lowering.hpp"
 
 namespace powerinfer::metal {
-namespace {
-
-// A position that several of a sequence's tokens see counts once.
-uint64_t positions_seen(const pi_batch& batch, uint32_t window) {
-  uint64_t positions = 0;
-  for (uint32_t i = 0; i < batch.token_count; ++i) {
-    const bool is_first = i == 0 || batch.tokens[i - 1].sequence != batch.tokens[i].sequence;
-    positions += is_first ? std::min(batch.tokens[i].position + 1, window) : 1;
-  }
-  return positions;
-}
-
-}  // namespace
 
 void Program::run(const pi_batch& batch, pi_work& work) {
   Gpu& gpu = space_.weights.gpu();
   gpu.require_alive();
   space_.stage(batch);
-  const auto is_message = [](const pi_op& op) { return op.kind == PI_SEND || op.kind == PI_RECEIVE; };
   for (std::span<const pi_op> rest = space_.ops; !rest.empty();) {
     const auto message = std::ranges::find_if(rest, is_message);
     gpu.run(Lowering(space_, batch, {rest.begin(), message}).run());
@@ -65,7 +51,7 @@ void Program::count(const pi_op& op, const pi_batch& batch, pi_work& work) const
   } else if (op.kind == PI_PROJECT) {
     work.bytes_read += space_.weights[op.project.linear.weight].matrix_bytes();
   } else if (op.kind == PI_ATTEND) {
-    work.bytes_read += positions_seen(batch, window_of(op.attend)) * space_.cache->position_bytes();
+    work.bytes_read += positions_seen(batch, op.attend) * space_.cache->position_bytes();
   } else if (op.kind == PI_FEED_FORWARD) {
     count_network(op, rows, work);
   } else if (op.kind == PI_EXPERTS) {

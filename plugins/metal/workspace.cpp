@@ -53,7 +53,7 @@ void Workspace::allocate() {
     if (op.kind == PI_ROTATE && !turns.contains(op.rotate.frequencies)) {
       turns[op.rotate.frequencies] = floats(max_tokens, 2 * weights[op.rotate.frequencies].matrix.columns);
     }
-    if (op.kind != PI_FEED_FORWARD && op.kind != PI_EXPERTS) continue;
+    if (!is_network(op)) continue;
     const std::size_t neurons = weights[op.feed_forward.up.weight].matrix.rows;
     if (op.kind == PI_EXPERTS) {
       const pi_routing& routing = op.feed_forward.routing;

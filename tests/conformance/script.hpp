@@ -101,8 +101,6 @@ class Script {
   std::uint32_t messages_ = 0;
 };
 
-inline bool is_message(const pi_op& op) { return op.kind == PI_SEND || op.kind == PI_RECEIVE; }
-
 // A batch.
 struct Step {
   Step() = default;

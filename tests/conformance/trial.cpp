@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "daemon/prepare/quantize.hpp"
+#include "plugins/common/op_kinds.hpp"
 
 namespace powerinfer::testing {
 namespace {

@@ -91,8 +91,7 @@ double best_hit_share(const Profile& profile, std::size_t hot) {
 }
 
 std::size_t messages_of(const Graph& graph, const Placement& placement) {
-  return std::ranges::count_if(CommandList::from(graph, placement, kDevice, Skipping::kIdleNeurons).ops,
-                               [](const pi_op& op) { return op.kind == PI_SEND || op.kind == PI_RECEIVE; });
+  return std::ranges::count_if(CommandList::from(graph, placement, kDevice, Skipping::kIdleNeurons).ops, is_message);
 }
 
 TEST(Falcon40B, HasAllAttentionAndNearlyTheBestNeuronsOnTheDevice) {
