@@ -184,6 +184,7 @@ void Scheduler::run() {
     if (stopping_) return;
     woken_ = false;
     for (std::unique_ptr<Task>& task : arrivals_) tasks_.emplace_back(std::move(task))->last_step = steps_ - 1;
+    workload_.waiting += arrivals_.size();
     arrivals_.clear();
   }
 }

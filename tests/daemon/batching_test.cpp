@@ -32,16 +32,6 @@ class Batching : public DaemonTest {
     return call("generate", request(tokens, max_tokens, {{"cache", false}}))["tokens"];
   }
   Json memory(std::string_view field) { return call("status")["memory"][field]; }
-  void await_requests(int count) {
-    eventually("the requests have their model", [&] {
-      std::int64_t active = 0;
-      const Json status = call("status");
-      for (const Json& model : status["models"].as_array()) active += model["active_requests"].as_integer();
-      return active == count;
-    });
-    // A request counts a moment before it reaches the compute thread.
-    call("list");
-  }
 };
 
 TEST_F(Batching, RequestsShareStepsAndKeepTheirOwnText) {
@@ -49,7 +39,7 @@ TEST_F(Batching, RequestsShareStepsAndKeepTheirOwnText) {
   start_gated();
   std::vector<int> ids(8);
   for (int i = 0; i < 8; ++i) ids[i] = peer_->send("generate", request(text(i, 5), 20));
-  await_requests(8);
+  await_scheduled(8);
   release("step-1");
   for (int i = 0; i < 8; ++i) peer_->result(ids[i]);
   for (int i = 0; i < 8; ++i) EXPECT_EQ(peer_->result(ids[i])["tokens"], uncached(text(i, 5), 20));
@@ -64,7 +54,7 @@ TEST_F(Batching, ALongPromptDoesNotStopAReply) {
   const int stream = peer_->send("generate", {{"prompt", "go"}, {"max_tokens", 20}, {"stream", true}});
   await_event("step-2");
   const int slow = peer_->send("generate", {{"tokens", Json::Array(1000, 9)}, {"max_tokens", 1}});
-  await_requests(2);
+  await_scheduled(2);
   release("step-2");
   peer_->result(stream);
   EXPECT_FALSE(peer_->is_answered(slow));
@@ -78,10 +68,10 @@ TEST_F(Batching, AnInteractiveRequestPassesAFullQueue) {
   std::vector<int> ids(40);
   for (int i = 0; i < 40; ++i)
     ids[i] = peer_->send("generate", {{"tokens", Json::Array(64, 10 + i)}, {"max_tokens", 2}});
-  await_requests(40);
+  await_scheduled(40);
   const int urgent =
       peer_->send("generate", {{"tokens", Json::Array(40, 7)}, {"max_tokens", 3}, {"priority", "interactive"}});
-  await_requests(41);
+  await_scheduled(41);
   release("step-1");
   peer_->result(urgent);
   for (const int id : ids) EXPECT_FALSE(peer_->is_answered(id));
@@ -173,7 +163,7 @@ TEST_F(Batching, ATextThatOverflowsFailsNoOtherInItsStep) {
   const int good = peer_->send("generate", {{"prompt", "go"}});
   await_event("step-1");
   const int bad = peer_->send("generate", {{"tokens", Json::Array{kBad}}});
-  await_requests(2);
+  await_scheduled(2);
   release("step-1");
   EXPECT_TRUE(is_error(peer_->answer(bad), "backend_failed", {"not finite"}));
   EXPECT_EQ(peer_->result(good)["text"], kCounted);
@@ -212,7 +202,7 @@ TEST_F(Batching, CompletionsThatWerePausedComputeTheirPromptOnceMore) {
   const int paused = peer_->send("generate", several);
   await_event("step-2");
   const int urgent = peer_->send("generate", request(text(2, 100), 2, {{"priority", "interactive"}, {"cache", false}}));
-  await_requests(2);
+  await_scheduled(2);
   release("step-2");
   peer_->result(urgent);
   const Json choices = peer_->result(paused)["choices"];

@@ -99,11 +99,11 @@ TEST_F(Concurrency, AStreamOfShortRequestsDoesNotStarveALongOne) {
   const int id = peer_->send("score", {{"tokens", Json::Array(3, kLong)}});
   await_event("step-1");
   peer_->send("score", {{"tokens", Json::Array{kShort}}});
-  await_entry("m", {{"active_requests", 2}});
+  await_scheduled(2);
   release("step-1");
   await_event("step-2");
   const int last = peer_->send("score", {{"tokens", Json::Array{kShort + 1}}});
-  await_entry("m", {{"active_requests", 3}});
+  await_scheduled(3);
   release("step-2");
   peer_->result(id);
   peer_->result(last);
@@ -174,10 +174,10 @@ TEST_F(Concurrency, UnreadLogitsDoNotPileUp) {
       {"model", golden_path("llama-dense-f16.gguf").string()}, {"tokens", Json::Array(40, 9)}, {"logits", true}};
   constexpr int kRequests = 8;  // of 150 KB each
   for (int i = 0; i < kRequests; ++i) stalled.send("score", params);
-  eventually("all have a model or an answer", [&] {
+  await_event("step-1");
+  eventually("all are scheduled or have an answer", [&] {
     const Json status = call("status");
-    return daemon_->errors().find("gate: step 1 ") != std::string::npos &&
-           status["requests"] == status["models"].as_array().at(0)["active_requests"];
+    return status["requests"] == Json(scheduled_in(status));
   });
   peer_->result(generate(*peer_, "endless", 20));
   EXPECT_GT(entry(params[0].second.as_string())["active_requests"].as_integer(), 0);

@@ -19,6 +19,10 @@ void eventually(std::string_view what, const std::function<bool()>& condition) {
   }
 }
 
+std::int64_t scheduled_in(const Json& status) {
+  return status["workload"]["running"].as_integer() + status["workload"]["waiting"].as_integer();
+}
+
 void DaemonTest::TearDown() {
   for (const fs::directory_entry& file : fs::directory_iterator(home_.path())) {
     if (file.path().filename().string().starts_with("hold-")) fs::remove(file);
@@ -125,6 +129,10 @@ void DaemonTest::await_entry(const std::string& model, const Json::Object& field
 
 void DaemonTest::await_status(const Json::Object& fields) {
   eventually(Json(fields).dump(), [&] { return static_cast<bool>(has_fields(call("status"), fields)); });
+}
+
+void DaemonTest::await_scheduled(int count) {
+  eventually(fmt::format("{} requests are scheduled", count), [&] { return scheduled_in(call("status")) == count; });
 }
 
 Json DaemonTest::expect_golden(const fs::path& reference) {

@@ -19,6 +19,8 @@ using Words = std::vector<std::string>;
 
 // Asks again and again, and throws if it never comes true.
 void eventually(std::string_view what, const std::function<bool()>& condition);
+// The requests that can be in the next step. A model's `active_requests` also counts those still on their way.
+std::int64_t scheduled_in(const Json& status);
 
 // A real powerinferd in a home folder of its own. At the end of the test it must leave on SIGINT with status 0, which
 // is how a sanitizer's findings show.
@@ -62,6 +64,7 @@ class DaemonTest : public ::testing::Test {
   void await_entry(const std::string& model, const Json::Object& fields);
   // Until `status` has these.
   void await_status(const Json::Object& fields);
+  void await_scheduled(int count);
   // Scores the model beside this file of logits, and gives the result.
   Json expect_golden(const fs::path& reference);
   void expect_goldens();
