@@ -1,4 +1,5 @@
-// Whether a step verifies a draft depends on how long steps take, so these tests make each take about the same.
+// Whether a step verifies a draft depends on how long steps take, so here each seems to take an hour, which no noise
+// upsets.
 #include <cmath>
 
 #include "tests/daemon/gpu_fixture.hpp"
@@ -11,6 +12,9 @@ class Speculation : public GpuTest {
   // Of the model that runs first, or with "step" of all.
   void start_even(Words arguments = {}, const std::string& which = "first") {
     write_file(home_ / ("slow-" + which + "-0"), "");
+    environment_["LD_LIBRARY_PATH"] = build_path("tests/gate_plugins");
+    environment_["LD_PRELOAD"] = "gate.so";
+    environment_["ASAN_OPTIONS"] = "verify_asan_link_order=0";  // The gate replaces nothing that allocates.
     arguments.insert(arguments.end(), {"--speculation", "auto"});
     start_gated(std::move(arguments));
   }

@@ -1,14 +1,18 @@
 /* Another plugin behind a gate. It numbers loads and steps from 1 and announces each on standard error. In the folder
  * that POWERINFER_TEST_GATE names, a file hold-step-3 holds the third step for as long as it exists, and fail-load-1
  * fails the first load. The number 0 means every one. An emulated device passes for a real one, fail-open-1 keeps the
- * first from opening, and with hide-messages-0 the table lacks those functions. With slow-step-0 each step takes
- * 2 ms more, and with slow-first-0 only those of the first program to run. */
+ * first from opening, and with hide-messages-0 the table lacks those functions. With slow-step-0 each step seems
+ * to take an hour, and with slow-first-0 only those of the first program to run; for that the gate must be preloaded.
+ */
+#define _GNU_SOURCE  // NOLINT(bugprone-reserved-identifier): for syscall()
 #include <dlfcn.h>
 #include <powerinfer_backend.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
 static const pi_backend* inner;
@@ -16,6 +20,15 @@ static pi_backend gate;
 static atomic_int loads;
 static atomic_int steps;
 static const pi_program* first_program;
+static _Thread_local time_t skipped_seconds;
+
+/* Only the computing thread's clock runs ahead, so the daemon's timers are as they were. */
+int clock_gettime(clockid_t clock,
+                  struct timespec* time) {  // NOLINT(readability-inconsistent-declaration-parameter-name)
+  const int status = (int)syscall(SYS_clock_gettime, clock, time);
+  if (status == 0 && clock == CLOCK_MONOTONIC) time->tv_sec += skipped_seconds;
+  return status;
+}
 
 static bool is_ordered(const char* order, const char* event, int number) {
   char path[4096];
@@ -42,7 +55,8 @@ static pi_status gated_submit(pi_program* program, const pi_batch* batch, pi_tex
   const int number = ++steps;
   fprintf(stderr, "gate: step %d begins with token %u\n", number, batch->tokens[0].id);
   if (number == 1) first_program = program;
-  if (is_ordered("slow", "step", 0) || (program == first_program && is_ordered("slow", "first", 0))) usleep(2000);
+  if (is_ordered("slow", "step", 0) || (program == first_program && is_ordered("slow", "first", 0)))
+    skipped_seconds += 3600;
   return passes("step", number, error) ? inner->submit(program, batch, error) : PI_FAILED;
 }
 
