@@ -10,6 +10,7 @@
 #include "client/gpu_diagnosis.hpp"
 #include "client/launcher.hpp"
 #include "protocol/locations.hpp"
+#include "protocol/warnings.hpp"
 
 namespace powerinfer::client {
 namespace {
@@ -112,7 +113,7 @@ class Doctor {
   void record_warnings(const std::string& subject, const Json& result) {
     for (const Json& warning : items_of(result["warnings"])) {
       // The one token of a trial never gets past a model's thinking.
-      if (text_cell(warning).find("still thinking") != std::string::npos) continue;
+      if (warning == Json(kOutOfTokensWhileThinking) || warning == Json(kTurnEndedWhileThinking)) continue;
       if (warnings_.insert(text_cell(warning)).second) record("note", subject, text_cell(warning));
     }
   }

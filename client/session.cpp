@@ -7,6 +7,7 @@
 #include "platform/files.hpp"
 #include "protocol/error.hpp"
 #include "protocol/sizes.hpp"
+#include "protocol/warnings.hpp"
 #include "protocol/wire.hpp"
 
 namespace powerinfer::client {
@@ -20,13 +21,6 @@ namespace {
 
 bool is_unknown_model(const Json& answer) {
   return answer["error"]["data"]["kind"] == Json(kind_name(ErrorKind::kModelNotFound));
-}
-
-void append_warnings(Json& result, const std::vector<std::string>& more) {
-  if (more.empty()) return;
-  Json::Array warnings = items_of(result["warnings"]);
-  warnings.insert(warnings.end(), more.begin(), more.end());
-  result.set("warnings", std::move(warnings));
 }
 
 // A path that cannot be opened goes alone, since its model may still be loaded.
@@ -52,7 +46,11 @@ Json Session::call(std::string_view method, Json params, const Listener& listene
   }
   if (answer["error"].is_object()) throw_daemon_error(answer["error"], files);
   Json result = answer.take("result");
-  if (cached) append_warnings(result, cached->warnings);
+  if (cached && !cached->warnings.empty()) {
+    Json::Object members = result.as_object();
+    append_warnings(members, cached->warnings);
+    result = std::move(members);
+  }
   if (method == "list" && result["search_caches"] == Json(true)) add_to_listing(result, Caches::of_user().list());
   for (const Json& warning : items_of(result["warnings"])) {
     if (prints_warnings_) warn_once(text_cell(warning));

@@ -2,15 +2,14 @@
 
 #include <algorithm>
 
+#include "protocol/warnings.hpp"
+
 namespace powerinfer {
 namespace {
 
 std::optional<std::string> warning_of_no_answer(const Reply& reply) {
   if (!reply.is_still_thinking() || reply.finish_reason() == "cancelled") return std::nullopt;
-  if (reply.finish_reason() == "stop")
-    return "the model ended its turn while it was still thinking, so there is no answer";
-  return "the reply ran out of tokens while the model was still thinking, so there is no answer; allow more tokens, or "
-         "ask for less thinking";
+  return std::string(reply.finish_reason() == "stop" ? kTurnEndedWhileThinking : kOutOfTokensWhileThinking);
 }
 
 }  // namespace

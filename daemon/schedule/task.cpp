@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "protocol/warnings.hpp"
+
 namespace powerinfer {
 
 Claim Task::claim() const {
@@ -71,17 +73,10 @@ void Task::cancel() {
 void Task::conclude() {
   job_->release_pages(true);
   Json::Object result = job_->result();
-  const auto member = [&](std::string_view key) {
-    return std::ranges::find(result, key, &Json::Object::value_type::first);
-  };
   const Whereabouts where = residency_.whereabouts(*turn_);
-  if (member("device") == result.end()) result.emplace_back("device", residency_.device_name(where));
-  if (!where.warnings.empty()) {
-    if (member("warnings") == result.end()) result.emplace_back("warnings", Json::Array());
-    Json::Array warnings = member("warnings")->second.as_array();
-    warnings.insert(warnings.end(), where.warnings.begin(), where.warnings.end());
-    member("warnings")->second = std::move(warnings);
-  }
+  if (std::ranges::count(result, "device", &Json::Object::value_type::first) == 0)
+    result.emplace_back("device", residency_.device_name(where));
+  append_warnings(result, where.warnings);
   result_ = std::move(result);
 }
 

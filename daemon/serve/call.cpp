@@ -2,11 +2,10 @@
 
 #include <spdlog/spdlog.h>
 
-#include <algorithm>
-
 #include "daemon/serve/client_session.hpp"
 #include "daemon/serve/services.hpp"
 #include "protocol/sizes.hpp"
+#include "protocol/warnings.hpp"
 
 namespace powerinfer {
 namespace {
@@ -60,13 +59,7 @@ void Call::notify(std::string_view method, Json::Object params) {
 }
 
 void Call::reply(Json::Object result) {
-  if (!warnings_.empty()) {
-    auto member = std::ranges::find(result, "warnings", &Json::Object::value_type::first);
-    if (member == result.end()) member = result.emplace(member, "warnings", Json::Array());
-    Json::Array all = member->second.as_array();
-    all.insert(all.end(), warnings_.begin(), warnings_.end());
-    member->second = std::move(all);
-  }
+  append_warnings(result, warnings_);
   session_->finish(*this, id_.is_null() ? "" : message_line("id", id_, "result", std::move(result)));
 }
 

@@ -57,7 +57,7 @@ class Call final : public Requester, public std::enable_shared_from_this<Call> {
   Quota::Charge line_bytes_;
   std::optional<std::string> key_;
   std::optional<Json::Object> result_if_cancelled_;
-  Json::Array warnings_;
+  std::vector<std::string> warnings_;
   bool resumable_ = false;
   std::atomic<bool> begun_ = false;
   std::atomic<bool> cancelled_ = false;

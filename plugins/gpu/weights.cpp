@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "plugins/common/picks.hpp"
 #include "plugins/gpu/repack.hpp"
 #include "plugins/gpu/upload.hpp"
 
@@ -15,12 +16,6 @@ bool is_stack(const pi_tensor& tensor) { return tensor.expert_rows != 0; }
 bool is_vector(const pi_tensor& tensor) { return tensor.rows == 1 && !is_stack(tensor); }
 bool needs_copy_as_floats(const pi_tensor& tensor) {
   return is_vector(tensor) && tensor.type != PI_F32 && tensor.type != PI_SIGNS;
-}
-
-// The rows that one pick stands for.
-std::uint32_t rows_per_pick(const pi_tensor& tensor) { return std::max(tensor.expert_rows, 1U); }
-std::uint32_t kept_of(const pi_tensor& tensor) {
-  return tensor.picks != nullptr ? tensor.pick_count : tensor.rows / rows_per_pick(tensor);
 }
 
 Matrix shape_of(const pi_tensor& tensor) {

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "plugins/common/failure.hpp"
+#include "plugins/common/picks.hpp"
 #include "plugins/metal/spans.hpp"
 
 namespace powerinfer::metal {
@@ -26,8 +27,6 @@ std::string_view kernel_suffix(uint32_t type) {
                                     "; install the plugin from the same release as the daemon");
 }
 
-uint32_t rows_per_pick(const pi_tensor& tensor) { return tensor.expert_rows != 0 ? tensor.expert_rows : 1; }
-
 Tensor shape_of(const pi_tensor& tensor) {
   if (tensor.rows == 0) return {};
   kernel_suffix(tensor.type);
@@ -36,7 +35,7 @@ Tensor shape_of(const pi_tensor& tensor) {
                      .stride = tensor.row_bytes},
           .type = tensor.type,
           .row_bytes = static_cast<uint32_t>(pi_row_data_bytes(tensor.type, tensor.columns)),
-          .pick_count = tensor.picks != nullptr ? tensor.pick_count : tensor.rows / rows_per_pick(tensor)};
+          .pick_count = kept_of(tensor)};
 }
 
 // A matrix of one row looks the same, and is then both.

@@ -4,7 +4,7 @@
  * first from opening, and with hide-messages-0 the table lacks those functions. With slow-step-0 each step seems
  * to take an hour, and with slow-first-0 only those of the first program to run; for that the gate must be preloaded.
  */
-#define _GNU_SOURCE  // NOLINT(bugprone-reserved-identifier): for syscall()
+#define _GNU_SOURCE
 #include <dlfcn.h>
 #include <powerinfer_backend.h>
 #include <stdatomic.h>
@@ -23,8 +23,7 @@ static const pi_program* first_program;
 static _Thread_local time_t skipped_seconds;
 
 /* Only the computing thread's clock runs ahead, so the daemon's timers are as they were. */
-int clock_gettime(clockid_t clock,
-                  struct timespec* time) {  // NOLINT(readability-inconsistent-declaration-parameter-name)
+int clock_gettime(clockid_t clock, struct timespec* time) {
   const int status = (int)syscall(SYS_clock_gettime, clock, time);
   if (status == 0 && clock == CLOCK_MONOTONIC) time->tv_sec += skipped_seconds;
   return status;
