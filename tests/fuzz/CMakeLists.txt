@@ -11,17 +11,17 @@ set(fixtures chat/rendering daemon/scripted_model engine/reference/matrices engi
 list(TRANSFORM fixtures REPLACE ".+" "../\\0.cpp")
 target_sources(fuzz_targets PRIVATE ${fixtures})
 target_compile_definitions(fuzz_targets PRIVATE SOURCE_FOLDER="${PROJECT_SOURCE_DIR}" BUILD_FOLDER="${PROJECT_BINARY_DIR}")
-# These should not guide the search, and instrumenting the kernels would take as long as building all the rest.
-foreach(target fuzz_targets cpu_portable cpu_avx2 cpu_avx512)
+target_compile_options(fuzz_targets PRIVATE -fno-sanitize=undefined)
+# These should not guide the search, or are here only for daemon_test, which .ci/run takes from this build too.
+foreach(target fuzz_targets cpu_portable cpu_avx2 cpu_avx512 emulated_plugin emulated_plugin_kernels emulated_driver
+               emulated_fibers sparsify client pi daemon_test test_support engine_harness engine_reference)
   if(TARGET ${target})
-    target_compile_options(${target} PRIVATE -O0 -fno-sanitize=fuzzer-no-link,undefined)
+    target_compile_options(${target} PRIVATE -fno-sanitize=fuzzer-no-link)
   endif()
 endforeach()
-# A session does not need the transport, whose coroutines Clang 14 cannot instrument.
-set_source_files_properties(${PROJECT_SOURCE_DIR}/daemon/serve/server.cpp TARGET_DIRECTORY serve
-                            PROPERTIES HEADER_FILE_ONLY ON)
-set_source_files_properties(${PROJECT_SOURCE_DIR}/gateway/gateway.cpp TARGET_DIRECTORY gateway
-                            PROPERTIES HEADER_FILE_ONLY ON)
+# Clang 14 cannot add this one check to coroutines.
+set_source_files_properties(${PROJECT_SOURCE_DIR}/daemon/serve/server.cpp ${PROJECT_SOURCE_DIR}/gateway/gateway.cpp
+                            TARGET_DIRECTORY serve gateway PROPERTIES COMPILE_OPTIONS -fno-sanitize=function)
 
 add_executable(fuzzer)
 target_link_libraries(fuzzer PRIVATE fuzz_targets)
