@@ -94,11 +94,11 @@ TEST_P(FeedForward, SelectsNeuronsOfAnOrdinaryDownMatrix) {
   }
 }
 
-// Each type meets two others in each place.
-TEST_P(FeedForward, MixesTypes) {
+TEST_P(FeedForward, HandlesEveryPairOfTypes) {
   const std::span<const TypeLayout> types = supported_types();
   for (std::size_t gate = 0; gate < types.size(); ++gate) {
-    for (const std::size_t distance : {1, 10}) {
+    for (std::size_t distance = 0; distance < types.size(); ++distance) {
+      if (sweeps_are_brief && distance != 1 && distance != 10) continue;
       const std::size_t up = (gate + distance) % types.size();
       if (is_left_out(gate + up)) continue;
       const TensorType down = types[(up + distance + 1) % types.size()].type;
@@ -164,7 +164,7 @@ TEST_P(FeedForward, ComputesOnlyThePickedNeurons) {
       if (random_() % 2 == 0) network.down_bias = {};
       expect_right(network, 1, 100);
       expect_right(network, 5, 50);
-      if (picks >= kNeurons - 1 && layout.block_values == 256) continue;
+      if (sweeps_are_brief && picks >= kNeurons - 1 && layout.block_values == 256) continue;
       network.skip_nothing = true;
       expect_right(network, 1 + turn % 3, kDense);
     }

@@ -3,10 +3,12 @@
 #include <charconv>
 
 #include "tests/conformance/devices.hpp"
+#include "tests/conformance/samples.hpp"
 
 namespace {
 
-constexpr const char* kUsage = "usage: conformance_test [--plugin=PATH [--device=INDEX]] [GoogleTest's flags]";
+constexpr const char* kUsage =
+    "usage: conformance_test [--plugin=PATH [--device=INDEX]] [--brief] [GoogleTest's flags]";
 
 void choose_targets(std::span<char*> arguments) {
   std::string plugin;
@@ -18,6 +20,8 @@ void choose_targets(std::span<char*> arguments) {
     } else if (argument.starts_with("--device=")) {
       const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), index);
       if (error != std::errc() || end != value.data() + value.size()) throw std::runtime_error(kUsage);
+    } else if (argument == "--brief") {
+      powerinfer::testing::sweeps_are_brief = true;
     } else if (!argument.starts_with("--gtest_")) {
       throw std::runtime_error(kUsage);
     }

@@ -197,8 +197,10 @@ TEST_P(Programs, GiveATokenTheSameBitsInAnyCompanyIfAskedTo) {
   const Device& reproducible = device({.threads = 3, .flags = PI_OPTION_REPRODUCIBLE});
   constexpr std::uint32_t kStart = 120;
   std::size_t turn = 0;
-  for (const TensorType type : {kQ4_0, kF16, kQ8_0, kQ4_K}) {
-    if (is_left_out(turn++)) continue;
+  for (const TypeLayout& layout : supported_types()) {
+    const TensorType type = layout.type;
+    const bool is_common = type == kQ4_0 || type == kF16 || type == kQ8_0 || type == kQ4_K;
+    if ((sweeps_are_brief && !is_common) || is_left_out(turn++)) continue;
     const std::uint32_t count = type == kQ4_0 ? 36 : 10;
     const Script script = random_layer(random_, type);
     const auto in_chunks = [&](std::uint32_t size, std::uint32_t max_tokens, bool has_company) {

@@ -117,7 +117,7 @@ TEST_P(Project, ReadsOnlyItsOwnColumnsOfAWiderMatrix) {
 
 // With every activation at +127 or -127 steps, these bytes give the largest sums: -128 and 127, and all 15 or 63.
 TEST_P(Project, DoesNotOverflowOnExtremeCodes) {
-  constexpr std::size_t kColumns = 256;
+  constexpr std::size_t kColumns = 512;
   std::vector<float> signs(3 * kColumns);
   for (std::size_t i = 0; i < signs.size(); ++i) signs[i] = i < kColumns || (i >= 2 * kColumns && i % 3 == 0) ? -1 : 1;
   for (const TypeLayout& layout : supported_types()) {

@@ -12,7 +12,7 @@ std::size_t awkward_columns(TensorType type, std::size_t blocks) {
 }
 
 bool takes_case(const TypeLayout& layout, std::size_t index) {
-  if (layout.type == TensorType::kF16 || layout.type == TensorType::kQ4_0) return true;
+  if (!sweeps_are_brief || layout.type == TensorType::kF16 || layout.type == TensorType::kQ4_0) return true;
   const std::span<const TypeLayout> types = supported_types();
   return (std::ranges::find(types, layout.type, &TypeLayout::type) - types.begin() + index) % 2 == 0;
 }

@@ -32,7 +32,9 @@ pi_id add_split_layer(Random& random, Script& script, pi_id x, bool outputs_only
 // Two of those, and so six messages.
 Script random_split_model(Random& random);
 
-// Of a costly sweep's cases, F16 and Q4_0 take all, and each other one of supported_types() takes every second.
+// Set by --brief, for a CPU that is itself emulated.
+inline bool sweeps_are_brief = SANITIZED != 0;
+// In a brief sweep, F16 and Q4_0 take all cases, and each other one of supported_types() takes every second.
 bool takes_case(const TypeLayout& layout, std::size_t index);
 // Under a sanitizer, a sweep takes only every third of its cases.
 inline bool is_left_out(std::size_t turn) { return SANITIZED != 0 && turn % 3 != 0; }
